@@ -1,6 +1,6 @@
 """Build surrogates from data/train, and train the default model on them.
 
-    XFORCED_DATA=... python -m recipes.default_model --device cuda --output xforced/data
+    XFORCED_DATA=... python -m recipes.default_model --start-from xforced-tas-1 --output xforced/data
 
 To judge a change, add --hold-out: some model families are then left out, and their real ensembles score it.
 """
@@ -10,13 +10,13 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
 from recipes.sources import HELD_OUT, Sources
 from recipes.surrogates.sampler import Surrogates
 from recipes.validation import validation_errors
+from xforced.networks import registry
 from xforced.networks.layers import DEGREES
 from xforced.networks.model import Model, build_network
 from xforced.networks.registry import DEFAULT, SUFFIX
@@ -28,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--output", type=Path, required=True, help="folder for the model and its hash")
     parser.add_argument("--hold-out", action="store_true", help=f"validate on {', '.join(HELD_OUT)}")
+    parser.add_argument("--start-from", help="a model whose weights to go on from")
     parser.add_argument("--architecture", choices=["unet", "paper"], default="unet")
     parser.add_argument("--config", type=json.loads, default={}, help="the network's arguments, as JSON")
     parser.add_argument("--device", type=torch.device, default="cpu")
@@ -44,41 +45,53 @@ def initial_network(args: argparse.Namespace, sampler: Surrogates) -> nn.Module:
     if args.architecture == "paper":
         network = build_network("paper", {"degrees": DEGREES, "pad_time": True}, args.seed)
         return network.to(memory_format=torch.channels_last_3d)
-    network, pieces = build_network("unet", args.config, args.seed), sampler.forced.pieces
+    if args.start_from:
+        return grown(registry.load(args.start_from).network)
+    network, pieces = build_network("unet", {"guarded": True} | args.config, args.seed), sampler.forced.pieces
     network.map_head.set_prior(torch.cat([pieces.pattern[None], pieces.volcanic, pieces.shared_maps]))
     return network
+
+
+def grown(earlier: nn.Module) -> nn.Module:
+    """Today's architecture with an earlier one's weights. Inputs and outputs that it lacked start at zero."""
+    network = build_network("unet", earlier.config | {"guarded": True})
+    weights = network.state_dict()
+    for name, values in earlier.state_dict().items():
+        weights[name].zero_()[tuple(map(slice, values.shape))] = values
+    return network
+
+
+def data_id(args: argparse.Namespace, sources: Sources) -> str:
+    """All that decides which records a run has seen, so that it never resumes from another's checkpoint."""
+    start = args.start_from and registry.resolve(args.start_from).sha256
+    return json.dumps([sources.held_out, args.years_per_batch, start])
 
 
 def main() -> None:
     args = parse_arguments()
     sources = Sources(Path(os.environ["XFORCED_DATA"]) / "train", HELD_OUT if args.hold_out else ())
     sampler = Surrogates(sources, args.device, args.years_per_batch, args.seed)
-    network, held_out = initial_network(args, sampler), sources.ensembles(held_out=True)
-
-    def validate(network: nn.Module) -> float:
-        errors = validation_errors(network, held_out)
-        print("\nError² / σ²:", {kind: round(error, 4) for kind, error in errors.items()})
-        return float(np.mean(list(errors.values())))
-
+    network = initial_network(args, sampler)
     steps = None if args.minutes else args.steps
-    settings = Settings(steps, args.minutes, args.learning_rate, ema=0.995, validations=5, seed=args.seed)
+    settings = Settings(steps, args.minutes, args.learning_rate, ema=0.998, validations=5, seed=args.seed)
     progress = train(
         network,
         sampler,
-        validate if held_out else None,
+        None,
         settings,
         objective=area_weighted_rmse if args.architecture == "paper" else None,
         device=args.device,
         checkpoint=args.checkpoint,
+        data_id=data_id(args, sources),
     )
     provenance = {
         "trained_on": "surrogate ensembles built from CMIP5 and CMIP6 output by recipes/default_model.py",
+        "started_from": args.start_from and registry.load(args.start_from).provenance | {"history": None},
         "held_out_families": ["CESM/CCSM", "CanESM", "IPSL", "MIROC", *sources.held_out],
         "settings": settings.identity() | {"years_per_batch": str(args.years_per_batch)},
         "hardware": torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "CPU",
         "software": {"torch": str(torch.__version__)},
         "samples": progress.samples,
-        "best_step": progress.best_step,
         "history": progress.history,
     }
     name = ("paper-layers" if args.architecture == "paper" else DEFAULT) + "-held-out" * args.hold_out
@@ -86,9 +99,14 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     model.save(args.output / (name + SUFFIX))
     if name == DEFAULT:
-        (args.output / "registry.txt").write_text(f"{name}{SUFFIX} {model.sha256}\n")
+        models = sorted(args.output.glob(f"xforced-*{SUFFIX}"))
+        listing = "".join(f"{path.name} {registry.resolve(path).sha256}\n" for path in models)
+        (args.output / "registry.txt").write_text(listing)
     print(f"Trained on {progress.samples} samples.", *progress.history, sep="\n")
+    errors = validation_errors(network, sources.ensembles(held_out=True) + sources.complete_ensembles())
+    print("Error² / σ²:", {kind: round(error, 4) for kind, error in errors.items()})
 
 
 if __name__ == "__main__":
+    torch.set_flush_denormal(True)  # they slow a CPU by a sixth
     main()

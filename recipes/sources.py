@@ -12,7 +12,7 @@ from xforced.networks.layers import DEGREES
 
 GRID = Grid.regular(DEGREES)
 # The first four share the Met Office's atmosphere.
-HELD_OUT = ("ACCESS", "HadGEM", "UKESM", "KACE", "MRI", "GISS")
+HELD_OUT = ("ACCESS", "HadGEM", "UKESM", "KACE", "MRI", "GISS", "PCM")
 
 
 class Ensemble(NamedTuple):
@@ -49,10 +49,15 @@ class Sources:
 
     def ensembles(self, held_out: bool = False) -> list[Ensemble]:
         """The sea surface and land ensembles on one side of the split."""
-        ensembles = []
-        for path in sorted(self.folder.glob("*_ensembles/*.nc")):
-            if path.stem.startswith(self.held_out) == held_out:
-                years, members = read_runs(path)
-                name = path.stem if "land" in path.stem else f"{path.stem}_sst"
-                ensembles.append(Ensemble(name, years, members - members.mean(1, keepdims=True)))
-        return ensembles
+        paths = sorted(self.folder.glob("*_ensembles/*.nc"))
+        return [_read_ensemble(path) for path in paths if path.stem.startswith(self.held_out) == held_out]
+
+    def complete_ensembles(self) -> list[Ensemble]:
+        """PCM's, the only ones with complete fields. No network is shown their members, so they validate."""
+        return [_read_ensemble(path) for path in sorted(self.folder.glob("pcm/*.nc"))]
+
+
+def _read_ensemble(path: Path) -> Ensemble:
+    years, members = read_runs(path)
+    name = f"{path.stem}_sst" if path.parent.name == "sst_ensembles" else path.stem
+    return Ensemble(name, years, members - members.mean(1, keepdims=True))

@@ -1,4 +1,4 @@
-"""Score a network on real ensembles, which is the only way that designs and checkpoints are chosen."""
+"""Score a network on real ensembles, whose members it was not shown."""
 
 from collections import defaultdict
 
@@ -12,6 +12,7 @@ from xforced.skill import relative_error
 RECENT_ERA = 1950
 
 
+@torch.no_grad()
 def validation_errors(network: nn.Module, ensembles: list[Ensemble]) -> dict[str, float]:
     """The mean of error² / σ² in each kind of ensemble. Its inverse is in equivalent members."""
     device = next(network.parameters()).device

@@ -15,13 +15,13 @@ TIMELINE = np.arange(850, 3200)
 OCEAN_MEMORY_YEARS = 30
 # Each experiment's share of the samples, and whether it has greenhouse gases, aerosols and natural forcing.
 EXPERIMENTS = {
-    "all forcings": (0.60, 1, 1, 1),
-    "no aerosol": (0.07, 1, 0, 1),
-    "greenhouse": (0.04, 1, 0, 0),
+    "all forcings": (0.52, 1, 1, 1),
+    "no aerosol": (0.14, 1, 0, 1),
+    "greenhouse": (0.06, 1, 0, 0),
     "aerosol": (0.03, 0, 1, 0),
     "natural": (0.09, 0, 0, 1),
     "control": (0.08, 0, 0, 0),
-    "idealised": (0.09, 0, 0, 0),
+    "idealised": (0.08, 0, 0, 0),
 }
 
 
@@ -80,13 +80,13 @@ class DriverSampler:
         )
         aerosol_strength = has_aerosol * sensitivity * (0.92 + 0.33 * dice.normal()).clamp(0.05, 1.9)
         shifted = (rows + (3 * dice.normal()).long()).clamp(0, len(TIMELINE) - 1)
-        aerosol = aerosol_strength * self.agents["aerosol"][shifted] * (1 + wander(0.1, 22))
+        aerosol = aerosol_strength * self.agents["aerosol"][shifted] * (1 + wander(0.13, 22))
         greenhouse += wander((strength + aerosol_strength) * dice.uniform(0, 0.015), 12)
 
         idealised = is_idealised * self._idealised(dice, length)
         lag += remembered(idealised, OCEAN_MEMORY_YEARS) - idealised
 
-        size = has_natural * sensitivity.sqrt() * 0.9 * dice.factor(0.27) * wander(0.18, 12).exp()
+        size = has_natural * sensitivity.sqrt() * 0.9 * dice.factor(0.27) * wander(0.23, 12).exp()
         solar = has_natural * dice.uniform(0.3, 2.2) * self.agents["solar"][rows]
         natural = size * self._volcanic(dice, years, rows) + solar
         asymmetry = size * dice.uniform(0.4, 1.4) * self.agents["volcanic_asymmetry"][rows]
@@ -123,10 +123,14 @@ class DriverSampler:
         """Known eruptions in a random mix of the two reconstructions, and unknown ones outside the table."""
         blend = (0.25 + 0.3 * dice.normal()).clamp(-0.1, 1.1)
         known = self.agents["volcanic"][rows].lerp(1.4 * self.agents["volcanic_reconstructed"][rows], blend)
-        unlisted = (years < forcing.FIRST_YEAR) | ((years > 2022) & dice.chance(0.1))
-        erupts = unlisted & (dice.uniform(size=years.shape[1]) < 0.05)
+        # Scenarios have none, but an experiment may put a few large ones in.
+        is_future = years > forcing.LAST_YEAR
+        rate = 0.05 * (years < forcing.FIRST_YEAR) + 0.015 * (is_future & dice.chance(0.04))
+        erupts = (dice.uniform(size=years.shape[1]) < rate) * (1 + 4 * is_future)
         volcanic = known + remembered(remembered(-0.5 * erupts * dice.normal(years.shape[1]).exp(), 0.7), 2.8)
-        return volcanic + 0.25 * dice.normal() * change(volcanic)
+        # Models differ in how soon they cool, and in how long they take to recover.
+        lingering = (0.3 * dice.normal() - 0.05).clamp(-0.7, 0.7) * remembered(volcanic, 5)
+        return volcanic + 0.25 * dice.normal() * change(volcanic) + lingering
 
     def _idealised(self, dice: Dice, length: int) -> Tensor:
         """Steady rises, sudden jumps, reversals and drifts."""

@@ -24,7 +24,7 @@ class ForcedSampler:
 
     def deviation(self, dice: Dice) -> Tensor:
         """How each model's warming pattern departs from the mean one, (sample, 1, cell)."""
-        real = 0.95 * dice.factor(0.22)[..., None] * dice.blends(self.pieces.deviations, 1)
+        real = dice.factor(0.22)[..., None] * dice.blends(self.pieces.deviations, 1)
         deviation = real * (1 + 0.3 * dice.fields(1, 9)) + 0.03 * (dice.fields(1, 4) + dice.fields(1, 12))
         # A few are like no model at all, so that the network learns when to drop its prior.
         unlike = dice.uniform(0, 1.2)[..., None] * (1 - self.pieces.pattern) + dice.uniform(0, 0.4)[
@@ -37,7 +37,7 @@ class ForcedSampler:
 
     def __call__(self, dice: Dice, drivers: Drivers, deviation: Tensor) -> Tensor:
         """Return forced fields (sample, year, cell)."""
-        diversity = 0.95 * dice.factor(0.33)[..., None]
+        diversity = 1.1 * dice.factor(0.33)[..., None]
         terms = [self._scaled(dice, drivers, deviation), self._shared(dice, drivers, diversity)]
         series, maps = zip(*terms, self._own(dice, drivers, diversity), strict=True)
         return torch.cat(series, 2) @ torch.cat(maps, 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from recipes.sources import GRID, read_runs
+from recipes.sources import GRID, Sources, read_runs
 from recipes.surrogates.regional import HISTORY, Regional
 from recipes.surrogates.spatial import SST_MODES, kriging, region_means, sea_surface_modes
 from xforced.methods.regression import regress
@@ -78,14 +78,22 @@ def regional_residuals(residual: np.ndarray) -> list[np.ndarray]:
     return [detrended(stretch, 1 + len(stretch) // 60) for stretch in stretches]
 
 
-def internal_pieces(folder: Path, regional: Regional, seas: list[np.ndarray]) -> Internal:
+def member_contrasts(members: np.ndarray) -> list[np.ndarray]:
+    """Orthonormal contrasts between members hold internal variability alone, at every time scale."""
+    return [(members[i] - members[:i].mean(0)) * np.sqrt(i / (i + 1)) for i in range(1, len(members))]
+
+
+def internal_pieces(data: Sources, regional: Regional, seas: list[np.ndarray]) -> Internal:
+    folder = data.folder
     gridded, climatology = gridded_residuals(folder)
+    slowest_gridded = [float(SLOWEST_TRUSTED_PERIOD)] * len(gridded)
+    if "PCM" not in data.held_out:
+        # Its ensembles replace its single run, which sorts last.
+        gridded[-1:] = [member_contrasts(one.members) for one in data.complete_ensembles()]
+        slowest_gridded[-1:] = [np.inf, np.inf]
     examples = np.vstack([run / len(runs) ** 0.25 for runs in gridded for run in runs]).astype(np.float32)
 
-    # Orthonormal contrasts between members hold internal variability alone, at every time scale.
-    contrasts = [
-        [(sea[i] - sea[:i].mean(0)) * np.sqrt(i / (i + 1)) for i in range(1, len(sea))] for sea in seas
-    ]
+    contrasts = [member_contrasts(sea) for sea in seas]
     modes = sea_surface_modes(seas)
     to_regions, to_modes = region_means(folder), (modes * GRID.area).T.astype(np.float32)
 
@@ -96,7 +104,7 @@ def internal_pieces(folder: Path, regional: Regional, seas: list[np.ndarray]) ->
     padding = (0, width - SST_MODES)
     spreads = [kriging(examples, observe, 5000, 0.03) for observe in (to_regions, to_modes)]
     return Internal(
-        spectra(gridded, [SLOWEST_TRUSTED_PERIOD] * len(gridded), GRID.size),
+        spectra(gridded, slowest_gridded, GRID.size),
         spectra(sources, slowest, width),
         len(regional.residual),
         np.stack([to_regions, np.pad(to_modes, ((0, 0), padding))]),

@@ -5,6 +5,7 @@ import torch
 
 from recipes.real_pairs import RealPairs
 from recipes.sources import GRID, Sources
+from recipes.surrogates.departures import Departures
 from recipes.surrogates.dice import Dice
 from recipes.surrogates.drivers import DriverSampler
 from recipes.surrogates.forced import ForcedSampler
@@ -31,11 +32,12 @@ class Surrogates:
         self.years_per_batch, self.seed = years_per_batch, seed
         regional, ensembles = split_regional(sources), sources.ensembles()
         seas = [np.nan_to_num(one.members) for one in ensembles if one.name.endswith("_sst")]
-        internal = internal_pieces(sources.folder, regional, seas)
+        internal = internal_pieces(sources, regional, seas)
         forced = forced_pieces(sources, regional, seas, sea_damping(internal.climatology))
         self.drivers, self.forced = DriverSampler(forced.warming, device), ForcedSampler(forced, device)
         self.internal = InternalSampler(internal, forced, device)
         self.views = Views(internal, next(one for one in ensembles if "land" in one.name), device)
+        self.departures = Departures(internal, device)
         self.real = RealPairs(ensembles, device)
 
     def __call__(self, draw: int, device: torch.device) -> Batch:
@@ -45,7 +47,7 @@ class Surrogates:
         dice = Dice(max(self.years_per_batch // max(length, 60), 1), generator)
 
         drivers, deviation = self.drivers(dice, length), self.forced.deviation(dice)
-        forced = self.forced(dice, drivers, deviation)
+        forced = self.forced(dice, drivers, deviation) + self.departures(dice, drivers)
         members_averaged = torch.where(dice.chance(0.12), dice.log_uniform(1.5, 30), 1)
         record = forced + self.internal(dice, length, deviation) / members_averaged.sqrt()[..., None]
         both = self.views(torch.cat([record, forced], 1), random, generator)

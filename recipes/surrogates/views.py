@@ -32,7 +32,8 @@ class Views:
         province = np.unique(np.nan_to_num(series).round(3), axis=0, return_inverse=True)[1]
         self.provinces = one_hot(torch.tensor(province.ravel())).float().to(device)
         self.shares = {
-            self.whole: 0.50,
+            self.whole: 0.49,
+            self.relative: 0.01,
             self.coarse: 0.07,
             self.smoothed: 0.08,
             self.land_cells: 0.06,
@@ -50,6 +51,9 @@ class Views:
 
     def whole(self, fields: Tensor, dice: Dice, random: np.random.Generator) -> Tensor:
         return fields
+
+    def relative(self, fields: Tensor, dice: Dice, random: np.random.Generator) -> Tensor:
+        return fields - (fields @ self.area)[..., None]
 
     def coarse(self, fields: Tensor, dice: Dice, random: np.random.Generator) -> Tensor:
         def regridding(size: int, cells: int, shift: float) -> Tensor:

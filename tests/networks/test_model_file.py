@@ -155,8 +155,8 @@ def test_an_absent_device_is_named(model):
         (lambda content: b"\xff" * 7 + b"\x7f" + content[8:], "damaged"),
         (lambda content: safetensors.torch.save({"a": torch.ones(1)}), "not an xforced model"),
         (
-            lambda content: safetensors.torch.save({}, {"xforced_model": json.dumps({"format_version": 2})}),
-            "format 2.*Upgrade",
+            lambda content: safetensors.torch.save({}, {"xforced_model": json.dumps({"format_version": 3})}),
+            "format 3.*Upgrade",
         ),
     ],
 )

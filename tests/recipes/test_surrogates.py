@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from recipes import default_model
 from recipes.sources import GRID, HELD_OUT, Sources
 from recipes.surrogates.dice import Dice
 from recipes.surrogates.sampler import Surrogates
+from xforced import InputError
 
 CPU = torch.device("cpu")
 
@@ -48,3 +50,25 @@ def test_surrogate_noise_is_as_large_and_as_red_as_the_real_ensembles(sources, s
     drawn = surrogates.internal(dice, 65, surrogates.forced.deviation(dice))
     drawn = surrogates.views.sea_surface_modes(drawn, dice, np.random.default_rng(0)).numpy()
     assert size_and_memory(drawn) == pytest.approx(size_and_memory(real), rel=0.35)
+
+
+def test_a_held_out_run_never_resumes_one_that_saw_everything(data_dir, tmp_path, monkeypatch):
+    small = '{"series": 4, "priors": 4, "volume_widths": [4], "year_width": 4, "map_widths": [4, 4]}'
+    command = [
+        "recipe",
+        "--steps",
+        "1",
+        "--years-per-batch",
+        "1",
+        "--config",
+        small,
+        "--output",
+        str(tmp_path),
+    ]
+    command += ["--checkpoint", str(tmp_path / "checkpoint")]
+    monkeypatch.setattr(default_model, "validation_errors", lambda *_: {})
+    monkeypatch.setattr("sys.argv", command)
+    default_model.main()
+    monkeypatch.setattr("sys.argv", [*command, "--hold-out"])
+    with pytest.raises(InputError, match="differs in: data"):
+        default_model.main()

@@ -134,3 +134,27 @@ def test_the_papers_layers_can_train_on_any_years_and_return_them_all(make):
 def test_bad_options_are_named(make, quick, options, message):
     with pytest.raises(InputError, match=message):
         fit([make(2, (1991, 2020))], **quick | options)
+
+
+def test_the_network_itself_learns_a_pattern(make, quick):
+    """A fine, fixed pattern that one noisy record hardly shows. Only training can find it."""
+
+    def ensemble(seed):
+        members = make(6, (1991, 2020), seed=seed, warming=2.0)
+        stripes = np.sign(np.sin(np.radians(3 * members.lon)))
+        return members.copy(data=members + stripes * 0.02 * (members.time - 2005))
+
+    options = quick | {"steps": 40, "batch_size": 2, "learning_rate": 0.01}
+    model = fit([ensemble(0)], [ensemble(1)], **options)
+    # The history is of the network alone, whatever share of the regression the model then takes.
+    error = model.history.validation.values**2 - 0.5**2 / 5
+    assert error[-1] < 0.8 * error[0]
+
+
+def test_a_run_that_began_unguarded_resumes(make, quick, tmp_path, capsys):
+    data, options = [make(2, (1991, 2020))], quick | {"directory": tmp_path}
+    begun = fit(data, **options | {"config": quick["config"] | {"guarded": False}})
+    assert "guarded" not in begun.network.config
+    assert fit(data, **options | {"verbose": True}).to_bytes() == begun.to_bytes()
+    assert "Resuming from" in capsys.readouterr().err
+    assert fit(data, **quick).network.config["guarded"]

@@ -11,6 +11,8 @@ from xforced.networks.layers import TINY, cosines
 # Where gaps leave the series hard to tell apart, the leading one takes the change.
 LEADING_RIDGE, MINOR_RIDGE = 0.02, 0.5
 NOISE_MODES = 96
+# Slow modes of the residual that size the noise of a patch, besides those that the basis took.
+SLOW_SAMPLES = 16
 NOISE_FEATURES = 9
 
 
@@ -35,6 +37,8 @@ class Noise(NamedTuple):
     modes: Tensor
     """The residual's slowest cosine modes: samples of the noise that a regression on slow series lets in."""
     features: Tensor
+    slow: Tensor
+    """The slowest of those modes, whose squares sum to the noise variance of a coefficient."""
 
 
 def fit_cells(values: Tensor, mask: Tensor, basis: Tensor) -> CellFit:
@@ -82,4 +86,5 @@ def describe_noise(
         fit.inverse[:, :1, 0].log() / 2,
     ]
     relevance = normalize((1 / (1 + (order / 25).square()) + 0.2).sqrt(), dim=0)
-    return Noise(variance.sqrt(), modes * relevance[:, None], torch.cat(features, 1))
+    slow = modes[:, : basis.shape[1] + SLOW_SAMPLES] / SLOW_SAMPLES**0.5
+    return Noise(variance.sqrt(), modes * relevance[:, None], torch.cat(features, 1), slow)

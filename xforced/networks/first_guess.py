@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from xforced import forcing
+from xforced.networks.anomalies import Anomalies
 from xforced.networks.layers import ROWS, TINY, cell_area, pad_years, solve_positive
 
 SPLINE_PENALTY = 3000.0
-OFFSET_ROUNDS = 6
 TABLE_YEARS = np.arange(1750, 2250)
 ERA_CENTRES = range(1860, 2101, 20)
 # Covariates are the forcing agents, then two approaches to equilibrium after a sudden change in year one.
@@ -40,15 +40,15 @@ class Smoothed(NamedTuple):
 
 
 class FirstGuess(NamedTuple):
-    """The record as (record, year, cell) with zeros in its gaps, and the first guess at it."""
+    """What the record shows before any network has read it."""
 
-    values: Tensor
-    mask: Tensor
     global_mean: Tensor
     weight: Tensor
     """Each year's coverage, relative to the best year's."""
     noise: Tensor
     """The global mean's internal spread, (record, 1)."""
+    misfit: Tensor
+    """The global mean less its smooth fit, and less where few cells have data."""
     covariates: Tensor
     shapes: Tensor
     """Functions of the date from which series can be built, (record, year, SHAPES)."""
@@ -66,19 +66,20 @@ def rms(series: Tensor) -> Tensor:
     return (series.square().mean(1, keepdim=True) + TINY**2).sqrt()
 
 
-def smooth(index: Tensor, weight: Tensor, stiffness: Tensor, covariates: Tensor, ridge: Tensor) -> Smoothed:
-    """Fit a smoothing spline and the covariates together. Stiffness, like weight, may vary by year."""
-    index, weight, design, bend = (
-        index.double(),
-        weight.double(),
-        covariates.double(),
-        stiffness[:, 1:-1].double(),
-    )
+def penalised(weight: Tensor, stiffness: Tensor) -> Tensor:
+    """The normal equations (record, year, year) of a smoothing spline. Both arguments may vary by year."""
+    bend = stiffness[:, 1:-1].double()
     diagonal = weight + TINY + pad_years(bend, 0, 2) + 4 * pad_years(bend, 1, 1) + pad_years(bend, 2, 0)
     beside = -2 * (pad_years(bend, 0, 1) + pad_years(bend, 1, 0))
     upper = beside.diag_embed(1) + bend.diag_embed(2)
+    return diagonal.diag_embed() + upper + upper.mT
+
+
+def smooth(index: Tensor, weight: Tensor, stiffness: Tensor, covariates: Tensor, ridge: Tensor) -> Smoothed:
+    """Fit a smoothing spline and the covariates together."""
+    index, weight, design = index.double(), weight.double(), covariates.double()
     cross = weight[..., None] * design
-    top = torch.cat([diagonal.diag_embed() + upper + upper.mT, cross], 2)
+    top = torch.cat([penalised(weight, stiffness), cross], 2)
     bottom = torch.cat([cross.mT, design.mT @ cross + (ridge.double() + TINY).diag_embed()], 2)
     right = torch.cat([(weight * index)[..., None], cross.mT @ index[..., None]], 1)
     solution = solve_positive(torch.cat([top, bottom], 1), right)[..., 0].float()
@@ -100,13 +101,9 @@ class FirstGuesser(nn.Module):
         )
 
     @torch.no_grad()
-    def forward(self, record: Tensor, years: Tensor) -> FirstGuess:
-        mask = record.isfinite().float()
-        count = mask.sum(1, keepdim=True).clamp_min(1)
-        values = record.nan_to_num(0, 0, 0)
-        values = (values - values.sum(1, keepdim=True) / count) * mask
-        coverage = mask @ self.area
-        index, spread = self._global_mean(values, mask, count, coverage), self._spread(values, mask)
+    def forward(self, record: Anomalies, years: Tensor) -> FirstGuess:
+        values, mask, count = record
+        coverage, index, spread = mask @ self.area, record.mean(self.area[None, None]), self._spread(record)
         weight = coverage / coverage.amax(1, keepdim=True).clamp_min(TINY)
 
         length = index.shape[1]
@@ -139,43 +136,24 @@ class FirstGuesser(nn.Module):
         features = [torch.stack(by_year, 2), (misfits / noise[..., None]).asinh(), shapes]
         features.append(torch.cat(by_record, 1)[:, None].expand(-1, length, -1))
 
-        signal = (free.total[..., None] - free.total[:, None] @ mask / count) * mask
+        warming = free.total[..., None]
+        signal = record.centre(warming)
         prior = noise[..., None].square()
-        slope = ((signal * values).sum(1, keepdim=True) + prior) / (
-            signal.square().sum(1, keepdim=True) + prior
-        )
+        slope = (warming.mT @ values + prior) / ((warming.mT @ signal).clamp_min(0) + prior)
         residual = values - signal * slope
         local = (residual.square().sum(1, keepdim=True) / count).sqrt() + 0.1 * spread[..., None]
         by_cell = torch.cat([(local / spread[..., None]).log(), (slope - 1).asinh()], 1).mT
-        return FirstGuess(
-            values,
-            mask,
-            index,
-            weight,
-            noise,
-            covariates,
-            shapes,
-            torch.cat(features, 2),
-            by_cell,
-            residual / local,
-        )
+        misfit, yearly = misfits[..., 0], torch.cat(features, 2)
+        return FirstGuess(index, weight, noise, misfit, covariates, shapes, yearly, by_cell, residual / local)
 
-    def _global_mean(self, values: Tensor, mask: Tensor, count: Tensor, coverage: Tensor) -> Tensor:
-        """A cell's anomalies are about the mean of its own years, so offsets and mean are fitted in turn."""
-        total, coverage = values @ self.area, coverage.clamp_min(TINY)
-        index = total / coverage
-        for _ in range(OFFSET_ROUNDS):
-            offsets = index[:, None] @ mask / count
-            index = (total + ((offsets * self.area) @ mask.mT)[:, 0]) / coverage
-        return index
-
-    def _spread(self, values: Tensor, mask: Tensor) -> Tensor:
+    def _spread(self, record: Anomalies) -> Tensor:
         """The typical size of a cell's year-to-year variability, (record, 1)."""
 
-        def mean(squares: Tensor, present: Tensor) -> Tensor:
-            return (squares * present).sum(1) @ self.area / (present.sum(1) @ self.area).clamp_min(TINY)
+        def mean(sums: Tensor, counts: Tensor) -> Tensor:
+            return sums @ self.area / (counts @ self.area).clamp_min(TINY)
 
-        changes = mean(values.diff(dim=1).square() / 2, mask[:, 1:] * mask[:, :-1])
-        level = mean(values.square(), mask)
+        variance, pairs = record.fast_variance()
+        changes = mean(variance * pairs, pairs)
+        level = mean(record.values.square().sum(1, keepdim=True), record.mask.sum(1, keepdim=True))
         # A record with every other year missing has no changes to measure.
-        return (torch.where(changes > 0, changes, level) + 1e-4 * level).sqrt()[:, None] + 10 * TINY
+        return (torch.where(changes > 0, changes, level) + 1e-4 * level).sqrt() + 10 * TINY

@@ -1,51 +1,14 @@
 """Tell forced from internal structure in a map by their different spatial covariances."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from xforced.networks.layers import COLUMNS, ROWS, TINY, cell_area, solve_positive
+from xforced.networks.layers import solve_positive
+from xforced.networks.nodes import NODES, Nodes, nearness, node_points
 
-NODE_ROWS, NODE_COLUMNS = ROWS // 2, COLUMNS // 2
-NODES = NODE_ROWS * NODE_COLUMNS
 # Keeps the covariances safely positive definite in float32.
 NUGGET = 0.01
-
-
-def _doubling(size: int, periodic: bool) -> Tensor:
-    """The matrix that interpolates linearly onto cells of half the width."""
-    fine = torch.arange(2 * size)
-    nearest, other = fine // 2, fine // 2 + 2 * (fine % 2) - 1
-    other = other % size if periodic else other.clamp(0, size - 1)
-    return 0.75 * torch.eye(size)[nearest] + 0.25 * torch.eye(size)[other]
-
-
-class Nodes(nn.Module):
-    """Moves flat maps between the network's grid and the 10° nodes that are kriged."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.area = nn.Buffer(cell_area(ROWS).flatten(), persistent=False)
-        self.rows = nn.Buffer(_doubling(NODE_ROWS, periodic=False), persistent=False)
-        self.columns = nn.Buffer(_doubling(NODE_COLUMNS, periodic=True), persistent=False)
-
-    def pool(self, maps: Tensor, weight: Tensor) -> Tensor:
-        def total(values: Tensor) -> Tensor:
-            cells = values.unflatten(-1, (NODE_ROWS, 2, NODE_COLUMNS, 2))
-            pairs = cells[..., 0] + cells[..., 1]
-            return (pairs[..., 0, :] + pairs[..., 1, :]).flatten(-2)
-
-        return total(maps * (weight * self.area)) / total(weight * self.area).clamp_min(TINY**2)
-
-    def spread(self, nodes: Tensor, weight: Tensor) -> Tensor:
-        def interpolate(values: Tensor) -> Tensor:
-            return (self.rows @ (values.unflatten(-1, (NODE_ROWS, NODE_COLUMNS)) @ self.columns.T)).flatten(
-                -2
-            )
-
-        return interpolate(nodes * weight) / interpolate(weight).clamp_min(TINY)
 
 
 class Correlation(nn.Module):
@@ -53,20 +16,13 @@ class Correlation(nn.Module):
 
     def __init__(self, radians: float, rank: int) -> None:
         super().__init__()
-        lat = (torch.arange(NODE_ROWS) + 0.5) * math.pi / NODE_ROWS - math.pi / 2
-        lat, lon = torch.meshgrid(lat, torch.arange(NODE_COLUMNS) * 2 * math.pi / NODE_COLUMNS, indexing="ij")
-        points = torch.stack([lat.cos() * lon.cos(), lat.cos() * lon.sin(), 1.5 * lat.sin()], 2).flatten(0, 1)
-        self.points = nn.Buffer(points / radians, persistent=False)
+        self.points = nn.Buffer(node_points(zonality=1.5) / radians, persistent=False)
         self.log_stretch = nn.Parameter(torch.zeros(3))
         self.patterns = nn.Parameter(0.02 * torch.randn(NODES, rank))
 
     def forward(self) -> Tensor:
-        points = self.points * (3 * self.log_stretch).exp()
-        squares = points.square().sum(1)
-        # The clamp keeps far pairs from becoming denormal numbers, which are slow on a CPU.
-        nearness = (points @ points.T - (squares + squares[:, None]) / 2).clamp(-12, 0).exp()
-        patterns = normalize(torch.cat([torch.ones_like(points[:, :1]), 5 * self.patterns], 1), dim=1)
-        return nearness * (patterns @ patterns.T)
+        patterns = normalize(torch.cat([torch.ones_like(self.points[:, :1]), 5 * self.patterns], 1), dim=1)
+        return nearness(self.points * (3 * self.log_stretch).exp()) * (patterns @ patterns.T)
 
 
 class Covariances(nn.Module):
@@ -88,14 +44,22 @@ class Covariances(nn.Module):
             usual: That of the training data's.
         """
         forced_share, noise_share = (3 * self.shares).softmax(1)
-        identity = torch.eye(NODES, device=maps.device)
         forced = forced_share[0] * self.broad() + forced_share[1] * self.local()
-        forced = forced + (forced_share[2] + NUGGET) * identity
-        shared = noise_share[1] * usual + (noise_share[2] + NUGGET) * identity
         ratio, present = signal * precision, (precision > 0).float()
-        covariance = ratio.mT * ratio * forced + present.mT * present * shared + noise_share[0] * own
-        covariance.diagonal(dim1=1, dim2=2).add_(1 - present[:, 0])
-        return signal * ((ratio * solve_positive(covariance, (maps * precision).mT).mT) @ forced)
+        forced_nugget = forced_share[2] + NUGGET
+        diagonal = forced_nugget * ratio.square() + present * (noise_share[2] + NUGGET) + 1 - present
+
+        def covariance_times(columns: Tensor) -> Tensor:
+            rows = columns.mT
+            noise = noise_share[0] * (rows @ own) + noise_share[1] * present * (present * rows @ usual)
+            return (ratio * (ratio * rows @ forced) + noise + diagonal * rows).mT
+
+        with torch.no_grad():
+            covariance = (ratio.mT * forced).mul_(ratio).addcmul_(own, noise_share[0])
+            covariance.addcmul_(noise_share[1] * present.mT * usual, present)
+            covariance.diagonal(dim1=1, dim2=2).add_(diagonal[:, 0])
+        weights = ratio * solve_positive(covariance, (maps * precision).mT, covariance_times).mT
+        return signal * (weights @ forced + forced_nugget * weights)
 
 
 class Kriging(nn.Module):

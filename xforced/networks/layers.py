@@ -1,6 +1,7 @@
 """Small pieces shared by the parts of the default network. Features are laid out channels last."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -23,8 +24,8 @@ def cosines(count: int, length: int, device: torch.device) -> Tensor:
     return (torch.arange(1, count + 1, device=device)[:, None] * phase).cos() * math.sqrt(2 / length)
 
 
-def solve_positive(matrix: Tensor, right: Tensor) -> Tensor:
-    """Solve a batch of positive definite systems."""
+def solve_positive(matrix: Tensor, right: Tensor, times: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    """Solve a batch of positive definite systems. `times` is `matrix @`, if it has a cheaper gradient."""
     factor = torch.linalg.cholesky_ex(matrix.detach()).L
 
     def substitute(values: Tensor) -> Tensor:
@@ -35,7 +36,7 @@ def solve_positive(matrix: Tensor, right: Tensor) -> Tensor:
     if not torch.is_grad_enabled():
         return solution
     # One refinement step carries the exact gradient, at a fraction of the cost of differentiating the factor.
-    return solution + substitute(right - matrix @ solution)
+    return solution + substitute(right - (times or matrix.matmul)(solution))
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from xforced.networks.cells import NOISE_FEATURES, describe_noise, fit_cells
+from xforced.networks.conflicts import CONFLICT_FEATURES, Conflicts
 from xforced.networks.kriging import Kriging
 from xforced.networks.layers import COLUMNS, ROWS, TINY, cell_area
 from xforced.networks.plane import MapNet
@@ -30,17 +31,21 @@ class Maps(NamedTuple):
 class MapHead(nn.Module):
     """Outputs gates between maps that come from the record and from the prior, never the field itself."""
 
-    def __init__(self, series: int, priors: int, widths: list[int], context: int) -> None:
+    def __init__(self, series: int, priors: int, widths: list[int], context: int, guarded: bool) -> None:
         super().__init__()
         self.area = nn.Buffer(cell_area(ROWS).flatten(), persistent=False)
         self.leading_prior = nn.Parameter(torch.ones(2, ROWS * COLUMNS))
         self.minor_prior = nn.Parameter(0.05 * torch.randn(priors - 2, ROWS * COLUMNS))
         self.position = nn.Parameter(0.1 * torch.randn(POSITION_MAPS, ROWS * COLUMNS))
         static = NOISE_FEATURES + POSITION_MAPS + 2 * series + 2
-        self.first_outputs, self.second_outputs = [3 * series, 4, CARRIED_MAPS], [6 * series, 1, series + 1]
-        self.first = MapNet(static, sum(self.first_outputs), widths[:-1], context)
+        self.conflicts = Conflicts(series) if guarded else None
+        shown, tolerances = (CONFLICT_FEATURES, series) if guarded else (0, 0)
+        self.first_outputs = [3 * series, 4, CARRIED_MAPS]
+        self.second_outputs = [6 * series, 1, series + 1, tolerances]
+        self.first = MapNet(static + shown, sum(self.first_outputs), widths[:-1], context)
         self.kriging = Kriging()
-        self.second = MapNet(static + CARRIED_MAPS + 3 * series, sum(self.second_outputs), widths, context)
+        later = CARRIED_MAPS + 3 * series + 2 * shown
+        self.second = MapNet(static + later, sum(self.second_outputs), widths, context)
 
     @torch.no_grad()
     def set_prior(self, maps: Tensor) -> None:
@@ -71,17 +76,21 @@ class MapHead(nn.Module):
         position = MAP_GAIN * self.position.expand(len(values), -1, -1)
         static = [noise.features, position, standard(prior), standard(departure)]
         static += [leading[:, :1] - 1, (departure[:, :1] / expected).asinh()]
-        gates, log_spreads, carried = self.first(static, series.context).split(self.first_outputs, 1)
+        weight = share / fit.inverse[:, :1, 0]
+        patches = self.conflicts.patches(noise.slow, unit, weight) if self.conflicts else None
+        shown = [patches.features(departure)] if patches else []
+        gates, log_spreads, carried = self.first(static + shown, series.context).split(self.first_outputs, 1)
         # With every gate at zero, the leading map is the plain regression and the others are the prior's.
         first = torch.cat([prior[:, :1] + departure[:, :1], prior[:, 1:]], 1)
         first = first + gated(gates, [prior, departure, prior * noise.features[:, :1]])
 
         spreads = torch.cat([expected, 0.5 * typical + 0.02 * signal], 1)
-        weight = share / fit.inverse[:, :1, 0]
         forced, internal = self.kriging(departure, weight, noise.modes, spreads, log_spreads.clamp(-5, 5))
         left = fit.departure(first)
-        inputs = [*static, carried, standard(forced), standard(internal), standard(left)]
-        gates, prior_gate, log_variance = self.second(inputs, series.context).split(self.second_outputs, 1)
+        inputs = [*static, carried, standard(forced), standard(internal), standard(left), *shown]
+        inputs += [patches.features(internal)] if patches else []
+        outputs = self.second(inputs, series.context)
+        gates, prior_gate, log_variance, log_tolerance = outputs.split(self.second_outputs, 1)
         own_pattern = (first[:, :1] * typical / (typical + expected)).expand_as(prior)
         maps = first + gated(gates, [prior, departure, forced, internal, left, own_pattern])
 
@@ -91,6 +100,9 @@ class MapHead(nn.Module):
         maps = regression + reach * ((maps - regression) / reach).tanh()
         prior_gate = (1 + 0.3 * prior_gate) * unit / unit.hypot(0.01 * signal)
         variance = unit.square() * (2 * log_variance - 1).clamp(-14, 14).exp()
+        if self.conflicts and patches:
+            released, doubt = self.conflicts.release(patches, regression - maps, log_tolerance)
+            maps, variance = maps + released, torch.cat([variance[:, :-1] + doubt, variance[:, -1:]], 1)
         return Maps(maps, prior_maps * prior_gate, variance, fit.basis_mean)
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from xforced.fields import Quantity
 
-FORMAT = tensorfile.Format("model", version=1)
+FORMAT = tensorfile.Format("model", version=2)
 ARCHITECTURES = {"unet": "xforced.networks.unet:BasisUNet", "paper": "xforced.networks.paper:PaperUNet"}
 MAX_FILE_BYTES = 2**30
 MAX_CONFIG_NUMBER = 4096

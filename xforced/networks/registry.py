@@ -16,7 +16,7 @@ import torch
 from xforced.errors import InputError
 from xforced.networks.model import MAX_FILE_BYTES, Model
 
-DEFAULT = "xforced-tas-1"
+DEFAULT = "xforced-tas-2"
 SHIPPED = Path(__file__).parents[1] / "data"
 SUFFIX = ".safetensors"
 REMOTE = ("http://", "https://", "doi:")

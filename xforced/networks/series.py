@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, silu
+from torch.nn.functional import max_pool1d, normalize, silu
 
 from xforced.networks.first_guess import (
     COVARIATES,
@@ -16,10 +16,16 @@ from xforced.networks.first_guess import (
     FirstGuess,
     Smoothed,
     centred,
+    penalised,
     rms,
     smooth,
 )
-from xforced.networks.layers import TINY, TimeConv, cosines, zeroed
+from xforced.networks.layers import TINY, TimeConv, cosines, solve_positive, zeroed
+
+# Scenario years have no eruptions, so their series are smoothed with this penalty. The exception is around
+# two years running in which the global mean strays by this many times its noise.
+SCENARIO_PENALTY, ERUPTION_NOISES = 1000.0, 3.2
+ERUPTION_YEARS = 13
 
 
 class Series(NamedTuple):
@@ -70,7 +76,7 @@ class SeriesHead(nn.Module):
         self.blend = zeroed(nn.Linear(width, sum(self.sizes) * (self.waves + SHAPES + 2)))
         self.log_error = zeroed(nn.Linear(width, 1))
 
-    def forward(self, guess: FirstGuess, summary: Tensor) -> Series:
+    def forward(self, guess: FirstGuess, summary: Tensor, in_scenario: Tensor | None) -> Series:
         hidden = self.before(torch.cat([summary, guess.by_year], 2))
         fit, cleaned = self._smooth(guess, hidden)
         length, noise, natural = hidden.shape[1], guess.noise, fit.natural
@@ -86,9 +92,14 @@ class SeriesHead(nn.Module):
         own = torch.stack([slow_shape, slow_shape.square()], 2)
         shapes = torch.cat([waves.expand(len(hidden), -1, -1), guess.shapes, own], 2)
         blended = shapes @ self.blend(context).unflatten(1, (shapes.shape[2], -1))
-        main, minor, prior = centred(self.correct(hidden) + 0.2 * blended).split(self.sizes, 2)
+        learned = centred(self.correct(hidden) + 0.2 * blended)
+        fitted = torch.stack([slow, natural], 2)
+        if in_scenario is not None and in_scenario.any():
+            calmed = _without_phantoms(torch.cat([fitted, learned], 2), guess, in_scenario)
+            fitted, learned = calmed[..., :2], calmed[..., 2:]
+        main, minor, prior = learned.split(self.sizes, 2)
 
-        main = torch.stack([slow, natural], 2) + 0.1 * noise[..., None] * main
+        main = fitted + 0.1 * noise[..., None] * main
         # A trace of a cosine keeps each direction defined in a record with no warming or no volcanoes.
         traces = 0.01 * noise[..., None] * torch.stack([waves[:, 0], waves[:, -1]], 1)
         basis = orthonormal(torch.cat([main + traces, minor + waves[:, 1 : 1 + self.sizes[1]]], 2).mT)
@@ -110,6 +121,16 @@ class SeriesHead(nn.Module):
             guess.noise.square() * (2 * self.log_ridge + log_ridge).clamp(-12, 14).exp(),
         )
         return fit._replace(coefficients=fit.coefficients + expected), cleaned
+
+
+def _without_phantoms(series: Tensor, guess: FirstGuess, in_scenario: Tensor) -> Tensor:
+    """Smooth series (record, year, k) in scenario years, where a cold spell could pass for an eruption."""
+    stiffness = SCENARIO_PENALTY * in_scenario.float()
+    roughness = penalised(torch.ones_like(stiffness), stiffness)
+    fast = series - solve_positive(roughness, series.double()).float()
+    stray = (guess.misfit + guess.misfit.roll(1, 1)).abs() / (2 * guess.noise)
+    stray = max_pool1d(stray[:, None], ERUPTION_YEARS, 1, ERUPTION_YEARS // 2).mT
+    return centred(series - fast * (10 * (ERUPTION_NOISES - stray)).sigmoid())
 
 
 def orthonormal(series: Tensor) -> Tensor:

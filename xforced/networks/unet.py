@@ -11,10 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from xforced.errors import InputError
+from xforced.forcing import LAST_YEAR
+from xforced.networks.anomalies import Anomalies
 from xforced.networks.first_guess import YEAR_FEATURES, FirstGuesser
 from xforced.networks.layers import COLUMNS, DEGREES, ROWS, TINY
 from xforced.networks.maps import MapHead, Maps
-from xforced.networks.series import Series, SeriesHead
+from xforced.networks.own_changes import Changes, find_changes
+from xforced.networks.relative import lost_mean
+from xforced.networks.series import Series, SeriesHead, orthonormal
 from xforced.networks.volume import VolumeNet
 
 
@@ -57,6 +61,8 @@ class BasisUNet(nn.Module):
         volume_widths: Channels at each level of the 3D U-Net.
         year_width: Channels of the networks along time.
         map_widths: Channels at each level of the 2D U-Nets.
+        guarded: Whether the record can overrule the prior: in regions where the two conflict, in changes
+            that do not follow global warming, and in scenario years.
     """
 
     degrees = DEGREES
@@ -68,6 +74,7 @@ class BasisUNet(nn.Module):
         volume_widths: Sequence[int] = (16, 32, 48),
         year_width: int = 64,
         map_widths: Sequence[int] = (48, 64, 96),
+        guarded: bool = False,
     ) -> None:
         super().__init__()
         if not (
@@ -84,21 +91,40 @@ class BasisUNet(nn.Module):
             "year_width": year_width,
             "map_widths": list(map_widths),
         }
+        # Checkpoints are found by their configuration, and those of unguarded networks lack the key.
+        self.config |= {"guarded": True} if guarded else {}
         self.first_guess = FirstGuesser()
         self.volume = VolumeNet(list(volume_widths), 2, YEAR_FEATURES)
         self.series_head = SeriesHead(volume_widths[0], year_width, series, priors)
-        self.map_head = MapHead(series, priors, list(map_widths), year_width)
+        self.map_head = MapHead(series, priors, list(map_widths), year_width, guarded)
 
     def forward(self, record: Tensor, years: Tensor) -> Factors:
         with torch.autocast(record.device.type, enabled=False):
-            guess = self.first_guess(record.flatten(2), years)
-            series = self.series_head(
-                guess, self.volume(guess.residual, guess.mask, guess.by_cell, guess.by_year)
-            )
-            maps = self.map_head(guess.values, guess.mask, series)
-            outside = series.prior - series.prior @ series.basis.mT @ series.basis
-            remainder = Product(outside[:, 2:], maps.of_prior[:, 2:])
-            return Factors(Product(series.basis, maps.of_basis), remainder, self._variance(series, maps))
+            anomalies = Anomalies.of(record.detach().flatten(2))
+            if self.map_head.conflicts is None:
+                return self._factors(anomalies, years, in_scenario=None)
+            lost = lost_mean(anomalies, self.map_head.leading_prior[0], self.map_head.area)
+            if lost is not None:
+                anomalies = anomalies.plus(lost.series)
+            changes = find_changes(anomalies, self.map_head.conflicts)
+            if changes is not None:
+                anomalies = anomalies.plus(-changes.series.mT @ changes.maps)
+            factors = self._factors(anomalies, years, in_scenario=years > LAST_YEAR)
+            if changes is not None:
+                factors = _with_changes(factors, changes)
+            if lost is not None:
+                regressed, remainder = (Product(series, lost.remove(maps)) for series, maps in factors[:2])
+                factors = Factors(regressed, remainder, factors.variance)
+            return factors
+
+    def _factors(self, record: Anomalies, years: Tensor, in_scenario: Tensor | None) -> Factors:
+        guess = self.first_guess(record, years)
+        summary = self.volume(guess.residual, record.mask, guess.by_cell, guess.by_year)
+        series = self.series_head(guess, summary, in_scenario)
+        maps = self.map_head(record.values, record.mask, series)
+        outside = series.prior - series.prior @ series.basis.mT @ series.basis
+        remainder = Product(outside[:, 2:], maps.of_prior[:, 2:])
+        return Factors(Product(series.basis, maps.of_basis), remainder, self._variance(series, maps))
 
     def _variance(self, series: Series, maps: Maps) -> Product:
         """The maps' errors Σ v (s - s̄)², multiplied out, then what they miss, then the global mean's."""
@@ -109,3 +135,13 @@ class BasisUNet(nn.Module):
         by_year = [basis.square(), basis, torch.ones_like(basis[:, :1]), series.variance[:, None]]
         by_cell = [by_map, -2 * by_map * maps.basis_mean, constant, pattern]
         return Product(torch.cat(by_year, 1), torch.cat(by_cell, 1))
+
+
+def _with_changes(factors: Factors, changes: Changes) -> Factors:
+    """Extend the basis by the changes' series, and add their maps."""
+    (basis, maps), (by_year, by_cell) = factors.regressed, factors.variance
+    new = orthonormal(torch.cat([basis.detach(), changes.series], 1))[:, basis.shape[1] :]
+    basis, maps = torch.cat([basis, new], 1), torch.cat([maps, torch.zeros_like(changes.maps)], 1)
+    regressed = Product(basis, maps + basis @ changes.series.mT @ changes.maps)
+    by_year, by_cell = torch.cat([by_year, changes.series**2], 1), torch.cat([by_cell, changes.variance], 1)
+    return Factors(regressed, factors.remainder, Product(by_year, by_cell))

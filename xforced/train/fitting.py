@@ -13,13 +13,13 @@ from dask.base import tokenize
 from tqdm.auto import tqdm
 
 from xforced.networks import registry
-from xforced.networks.model import Model
+from xforced.networks.model import Model, build_network
 from xforced.networks.paper import PaperUNet
 from xforced.train import cache, options, paper, report
 from xforced.train.ensembles import Joined, gather
 from xforced.train.loop import rank_and_world, train
 from xforced.train.validation import POOLED, Validation, split
-from xforced.train.workspace import processes, wait_for_others, workspace
+from xforced.train.workspace import checkpoint_path, processes, wait_for_others, workspace
 
 
 def fit(
@@ -108,9 +108,19 @@ def fit(
         limits = {"max_minutes": max_minutes, "patience": patience, "checkpoint_seconds": checkpoint_seconds}
         follows_clock = max_minutes is not None and steps is None and not is_paper
         models = [ensemble.model for ensemble in own]
-        run_id = tokenize(
-            keys, models, hold_out, origin, network.config, chosen, follows_clock, batch_size, world
-        )
+
+        def identify(config: Mapping[str, Any]) -> str:
+            return tokenize(keys, models, hold_out, origin, config, chosen, follows_clock, batch_size, world)
+
+        # A run that began before networks were guarded by default goes on as it began.
+        unguarded = {key: value for key, value in network.config.items() if key != "guarded"}
+        if (
+            not parent
+            and "guarded" not in (config or {})
+            and checkpoint_path(directory, identify(unguarded)).exists()
+        ):
+            network = build_network("paper" if is_paper else "unet", unguarded, seed)
+        run_id = identify(network.config)
 
         with workspace(directory, run_id) as folder:
             prepared = _prepare(own + given, keys, layout, folder / "ensembles", verbose)
@@ -122,7 +132,7 @@ def fit(
             validate = Validation(
                 data, layout, scale, target, network.years_lost_at_each_end if is_paper else 0
             )
-            checkpoint = folder / f"checkpoint-{run_id[:12]}.safetensors"
+            checkpoint = checkpoint_path(directory, run_id)
             if verbose:
                 report.announce(data, checkpoint)
             progress = train(

@@ -50,7 +50,7 @@ def initial_network(
         if config or architecture not in (None, parent.architecture):
             raise InputError("Fine-tuning keeps the network of start_from. Drop architecture and config.")
         return copy.deepcopy(parent.network)
-    arguments = {**(paper.CONFIG if architecture == "paper" else {}), **(config or {})}
+    arguments = {**(paper.CONFIG if architecture == "paper" else {"guarded": True}), **(config or {})}
     try:
         return build_network(architecture or "unet", arguments, seed)
     except (TypeError, IndexError, ArithmeticError, RuntimeError) as error:

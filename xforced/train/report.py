@@ -40,11 +40,11 @@ def conclude(model: Model, verbose: bool) -> None:
         order = {dim: list(dict.fromkeys(row[dim] for row in scores)) for dim in ("ensemble", "estimator")}
         table = model.scores.n_eq.sel(order).to_pandas().rename_axis(index=None, columns=None)
         print(f"Equivalent members on the {model.network.degrees}-degree grid, from {validated_on}:")
-        print(table.to_string(float_format="{:.1f}".format, na_rep="inf"))
+        print(table.to_string(float_format="{:.1f}".format, na_rep="unresolved"))
         if model.regression_share:
             print(f"The model takes {model.regression_share:.0%} of its estimate from global_mean.")
         if table.isna().any(axis=None):
-            print("inf: the error is too small to measure with so few members.")
+            print("unresolved: the error is too small to measure with so few members.")
     is_worse = pooled(scores, "model")["rms_difference"] > pooled(scores, "global_mean")["rms_difference"]
     if is_worse or model.regression_share > 0.5:
         remedy = f", so the model takes {model.regression_share:.0%} of its estimate from that method"

@@ -43,10 +43,15 @@ def wait_for_others() -> None:
         distributed.barrier()
 
 
+def checkpoint_path(directory: str | os.PathLike[str] | None, run_id: str) -> Path:
+    folder = Path(directory).expanduser() if directory else cache_folder() / "training" / run_id
+    return folder / f"checkpoint-{run_id[:12]}.safetensors"
+
+
 @contextmanager
 def workspace(directory: str | os.PathLike[str] | None, run_id: str) -> Iterator[Path]:
     """The user's directory, or else one in the cache that outlives only a run that could be resumed."""
-    folder = Path(directory).expanduser() if directory else cache_folder() / "training" / run_id
+    folder = checkpoint_path(directory, run_id).parent
     folder.mkdir(parents=True, exist_ok=True)
     is_first = rank_and_world()[0] == 0
     with ExitStack() as stack:
