@@ -24,7 +24,11 @@ def test_it_prints_and_saves_the_scores_of_methods_and_estimates(path, forced, e
     forced.to_netcdf(estimate)
     assert main(["evaluate", path, *OPTIONS, "--estimate", estimate, "-o", str(output)]) == 0
     row = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("globe"))
-    assert row.split()[1:3] == ["polynomial", f"{expected.n_eq[0].item():.0f}"]
+    assert row.split()[1:4] == [
+        "polynomial",
+        f"{expected.n_eq_trend[0].item():.1f}",
+        f"{expected.n_eq[0].item():.0f}",
+    ]
     saved = xr.load_dataset(output)
     np.testing.assert_allclose(saved.n_eq.sel(estimator="polynomial"), expected.n_eq, rtol=1e-3)
     assert (saved.n_eq_lower.sel(estimator=estimate) > expected.n_eq).all()

@@ -23,7 +23,7 @@ def result(record):
 
 @pytest.fixture(scope="module")
 def drawn(result):
-    return uncertainty.draws(result, n=400)
+    return uncertainty.draws(result, n=600)
 
 
 def weights(result, regions=("globe", "arctic")):

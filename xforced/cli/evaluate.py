@@ -31,6 +31,7 @@ def run(args: argparse.Namespace) -> int:
     from xforced import skill
     from xforced.fields import open_run
     from xforced.skill.scoring import stack_methods
+    from xforced.skill.summaries import UNRESOLVED
 
     if args.output and args.output.exists():
         raise InputError(f"{args.output} exists. Remove it, or choose another name.")
@@ -52,7 +53,8 @@ def run(args: argparse.Namespace) -> int:
 
     print(skill.table(stacked).to_string())
     print(
-        "\nn_eq: the number of members whose mean is as accurate as the estimate. "
+        "\nn_eq: the number of members whose mean is as accurate as the estimate, for the map of trends or\n"
+        f"for all cells and years. {UNRESOLVED}: too few members to measure so small an error.\n"
         f"RMSE, bias and spread are in {stacked['rmse'].attrs.get('units', 'the units of the field')}."
     )
     if args.output:

@@ -13,6 +13,8 @@ from xforced.skill.moments import Moments, moments
 CONFIDENCE = 0.9
 SUBENSEMBLES = 500
 RECENT_YEARS = 20
+# A squared error within this many standard errors of zero may be chance, and so may its n_eq.
+RESOLVED_DEVIATIONS = 1.3
 
 
 def score_arrays(
@@ -41,8 +43,8 @@ def score_arrays(
     sums = moments(members, estimates, np.atleast_2d(weights), stderr, trend_years)
     _require_scorable(sums)
     with np.errstate(invalid="ignore", divide="ignore"):
-        errors = _errors(sums, n)
-        scores = errors | derived_scores(errors) | _paper_scores(sums, n) | _trend_scores(sums)
+        errors = _errors(sums, n) | _trend_scores(sums)
+        scores = errors | derived_scores(errors) | _paper_scores(sums, n)
         recent = sums.miss_by_year[:, -RECENT_YEARS:]
         scores["recent_bias"] = np.nansum(recent, axis=1) / np.isfinite(recent).sum(axis=1)
     scores |= {"error_squared_by_year": sums.error_by_year, "coverage": sums.coverage}
@@ -61,6 +63,8 @@ def derived_scores(errors: dict[str, Any]) -> dict[str, Any]:
     margin = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * errors["error_squared_stderr"]
     rmse = np.sqrt(error.clip(0))
     return {
+        "n_eq_trend": errors["trend_variance"] / errors["trend_error_squared"].clip(0),
+        "resolved": 1.0 * (error > RESOLVED_DEVIATIONS * errors["error_squared_stderr"]),
         "rmse": rmse,
         "n_eq": noise / error.clip(0),
         # The true error is at least the estimates' variance, however low chance has put its estimate.
@@ -143,10 +147,13 @@ def _subensemble_rmse(gram: np.ndarray, orders: np.ndarray) -> np.ndarray:
 
 
 def _trend_scores(sums: Moments) -> dict[str, np.ndarray]:
-    estimate, cross, truth = sums.trends.T
+    estimate, cross, truth, member = sums.trends.T
+    error, noise = estimate - 2 * cross + truth, member - truth
     truth = np.where(truth > 0, truth, np.nan)
     return {
-        "trend_error": np.sqrt((estimate - 2 * cross + truth).clip(0) / truth),
+        "trend_error_squared": error,
+        "trend_variance": noise,
+        "trend_error": np.sqrt(error.clip(0) / truth),
         "trend_amplitude": np.sqrt(estimate / truth),
         "trend_correlation": (cross / np.sqrt(estimate * truth)).clip(-1, 1),
     }

@@ -25,7 +25,7 @@ class Moments(NamedTuple):
     bias_noise: np.ndarray  # variance of the product of the common miss with one sample of noise
     pair_noise: np.ndarray  # variance of the product of two samples of noise
     stderr_squared: np.ndarray
-    trends: np.ndarray  # (3,) estimate x estimate, estimate x truth, truth x truth
+    trends: np.ndarray  # (4,) of trends per decade: estimate x estimate, estimate x truth, truth², member²
 
 
 def moments(
@@ -66,7 +66,7 @@ def moments(
             # Two members give one sample of noise, but their common miss is then mostly another.
             pair_noise=_variance_over_shifts(mean("pair_spectrum"), years) if n > 2 else n * bias_noise,
             stderr_squared=mean("stderr_squared"),
-            trends=sums["trends"],
+            trends=sums["trends"][:, :-1] / sums["trends"][:, -1:],
         )
 
 
@@ -125,15 +125,19 @@ def _contrasts(count: int) -> np.ndarray:
 
 
 def _trend_products(members: np.ndarray, estimates: np.ndarray, use: np.ndarray, span: int) -> np.ndarray:
-    """Products of trends. Those with the truth pair different members, so that noise adds nothing."""
+    """Products of trends. Those with the truth pair different members, so that noise adds nothing.
+
+    A last column says whether the cell has a trend.
+    """
     n = members.shape[1]
     use = use & (use.sum(axis=1, keepdims=True) >= max(MIN_TREND_COVERAGE * span, 2))
     year = np.arange(use.shape[1]) * use
     year = (year - year.sum(axis=1, keepdims=True) / np.maximum(use.sum(axis=1, keepdims=True), 1)) * use
-    slope = (year / np.maximum((year**2).sum(axis=1, keepdims=True), 1e-9))[..., None].astype(np.float32)
+    slope = (10 * year / np.maximum((year**2).sum(axis=1, keepdims=True), 1e-9))[..., None].astype(np.float32)
     own, estimated = (members @ slope)[..., 0], (estimates @ slope)[..., 0]
     others = (own.sum(axis=1, keepdims=True) - own) / (n - 1)
-    return np.stack([estimated**2, estimated * others, own * others], axis=1).mean(axis=2)
+    products = np.stack([estimated**2, estimated * others, own * others, own**2], axis=1).mean(axis=2)
+    return np.column_stack([products, use.any(axis=1)])
 
 
 def _variance_over_shifts(cross_spectrum: np.ndarray, years: int) -> np.ndarray:

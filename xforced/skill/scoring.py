@@ -47,7 +47,8 @@ def equivalent_ensemble_size(
         device: As for `decompose`.
 
     Returns:
-        By region, `n_eq` with a 90% interval from `n_eq_lower` to `n_eq_upper` (which may be infinite),
+        By region, `n_eq_trend` for the trend map; `n_eq` for all cells and years, with a 90% interval from
+        `n_eq_lower` to `n_eq_upper`, which is chance where `resolved` is 0;
         `n_eq_paper` in the paper's definition, and the other variables of `score`. Lazy if `obj` is.
     """
     if method == "sn_patterns":

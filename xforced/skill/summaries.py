@@ -14,6 +14,8 @@ from xforced.skill.core import derived_scores
 from xforced.skill.variables import describe
 
 _MEAN_SQUARES = ["internal_variance", "error_squared", "bias_squared", "variance", "stderr_squared"]
+_MEAN_SQUARES += ["trend_error_squared", "trend_variance"]
+UNRESOLVED = "unresolved"
 
 
 def pool(scores: Iterable[xr.Dataset]) -> xr.Dataset:
@@ -32,7 +34,9 @@ def pool(scores: Iterable[xr.Dataset]) -> xr.Dataset:
         raise InputError(
             f"The scores are in different units: {', '.join(units)}. Convert the ensembles first."
         )
-    kept = [each[[*_MEAN_SQUARES, "error_squared_stderr"]].reset_coords(drop=True) for each in scores]
+    kept = [
+        _completed(each)[[*_MEAN_SQUARES, "error_squared_stderr"]].reset_coords(drop=True) for each in scores
+    ]
     stacked = xr.concat(kept, "_ensemble", join="outer", combine_attrs="drop")
     pooled = stacked[_MEAN_SQUARES].mean("_ensemble")
     squares, counts = stacked["error_squared_stderr"] ** 2, stacked.count("_ensemble")
@@ -63,13 +67,14 @@ def error_from_end(scores: xr.Dataset, edges: Sequence[int] = (0, 1, 3, 5, 10, 2
 
 def table(scores: xr.Dataset) -> pd.DataFrame:
     """Return the main scores as text, with a row for each region and method that has data."""
-    numbers = scores.drop_dims(["year", "size"], errors="ignore")
+    numbers = _completed(scores).drop_dims(["year", "size"], errors="ignore")
     if "region" not in numbers.dims:
         numbers = numbers.expand_dims("region")
     frame = numbers.to_dataframe(dim_order=["region", *(dim for dim in numbers.dims if dim != "region")])
     frame = frame.dropna(subset="error_squared")
     columns = {
-        "n_eq": frame["n_eq"].map(_members),
+        "n_eq (trend)": frame["n_eq_trend"].map(_members).replace({"inf": UNRESOLVED, "nan": "-"}),
+        "n_eq": frame["n_eq"].map(_members).where(frame["resolved"] > 0, UNRESOLVED),
         "90% interval": frame["n_eq_lower"].map(_members) + "-" + frame["n_eq_upper"].map(_members),
     }
     for heading, name, text in (
@@ -85,7 +90,19 @@ def table(scores: xr.Dataset) -> pd.DataFrame:
     ):
         if name in frame:
             columns[heading] = frame[name].map(text).where(np.isfinite(frame[name]), "-")
+    for heading in {"RMSE", "bias", "stderr/RMSE"} & columns.keys():
+        columns[heading] = columns[heading].where(frame["resolved"] > 0, "-")
     return pd.DataFrame(columns)
+
+
+def _completed(scores: xr.Dataset) -> xr.Dataset:
+    """Scores that were saved without those of the trend map get NaN for them."""
+    if "trend_variance" in scores:
+        return scores
+    unknown = np.nan * scores["error_squared"]
+    scores = scores.assign(trend_variance=unknown, trend_error_squared=unknown)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return scores.assign(derived_scores({str(name): scores[name] for name in scores}))
 
 
 def _members(size: float) -> str:
