@@ -33,22 +33,24 @@ def published(path: Path) -> pd.Series:
     return total.set_axis(table["time"].astype(int))
 
 
-def global_means(result: xr.Dataset, studies: pd.DataFrame) -> tuple[pd.DataFrame, float]:
-    """Every series as a change from the record's first 20 years, and the 90% margin of our recent change."""
-    parts = RegionalParts(result, "globe")
-    first, last = parts.first_years()
+def global_means(result: xr.Dataset, studies: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Every series as a change from the record's first 20 years, and the interval of our recent change."""
+    parts, interval = RegionalParts(result, "globe"), Interval(0.9)
+    first, last = baseline = parts.first_years()
     series = {"Observed": parts.forced + parts.internal, "xforced": parts.forced}
     frame = pd.DataFrame({name: mean.values for name, mean in series.items()}, parts.time.years).join(studies)
     frame -= frame.loc[first:last].mean()
-    errors = parts.errors - parts.mean_over(parts.errors, (first, last))
-    recent = errors.isel({parts.time.dim: slice(-RECENT_YEARS, None)}).mean(parts.time.dim)
-    margin = Interval(0.9).margin
-    return frame.assign(margin=margin(errors.std("draw")).values), float(margin(recent.std()))
+    change = parts.forced - parts.mean_over(parts.forced, baseline)
+    frame["lower"], frame["upper"] = interval.ends(change, parts.change_doubt(baseline))
+    recent, early = parts.time.years > parts.years[1] - RECENT_YEARS, parts.within(baseline)
+    weights = parts.along_time(recent / recent.sum() - early / early.sum())
+    ends = interval.ends(change @ weights, parts.sum_doubt(weights))
+    return frame, "({:.2f} to {:.2f})".format(*map(float, ends))
 
 
-def differences(frame: pd.DataFrame, margin: float) -> dict[str, str]:
+def differences(frame: pd.DataFrame, interval: str) -> dict[str, str]:
     recent = frame.tail(RECENT_YEARS).mean()
-    row = {"Observed": f"{recent['Observed']:.2f}", "Our forced": f"{recent['xforced']:.2f} ± {margin:.2f}"}
+    row = {"Observed": f"{recent['Observed']:.2f}", "Our forced": f"{recent['xforced']:.2f} {interval}"}
     for study in STUDIES:
         rms = (frame["xforced"] - frame[study]).std(ddof=0)
         row[f"Ours less {study}"] = f"{recent['xforced'] - recent[study]:+.2f} ({rms:.2f})"
@@ -61,7 +63,7 @@ def draw(frames: dict[str, pd.DataFrame]) -> Figure:
         ax.plot(frame["Observed"], color="0.65", linewidth=0.8, label="Observed")
         for study, colour in STUDIES.items():
             ax.plot(frame[study], color=colour, linewidth=1, label=study)
-        band = frame["xforced"] - frame["margin"], frame["xforced"] + frame["margin"]
+        band = frame["lower"], frame["upper"]
         ax.fill_between(frame.index, *band, color=FORCED_COLOUR, alpha=0.2, linewidth=0)
         ax.plot(frame["xforced"], color=FORCED_COLOUR, linewidth=1.8, label="xforced, with 90% interval")
         ax.set(title=name, xlabel="Year", ylabel="Change (K)")
@@ -78,8 +80,8 @@ if __name__ == "__main__":
     }
     frames, rows = {}, {}
     for name, result in results.items():
-        frames[name], margin = global_means(result, studies)
-        rows[f"{name}, {result.attrs['record_period']}"] = differences(frames[name], margin)
+        frames[name], interval = global_means(result, studies)
+        rows[f"{name}, {result.attrs['record_period']}"] = differences(frames[name], interval)
     table = markdown(pd.DataFrame(rows).T, "Record")
     print(table)
     update_page(DOCS / "observations.md", {"attribution": table})

@@ -1,7 +1,7 @@
 """Fit the error model's constants: `XFORCED_DATA=... python -m recipes.calibrate_uncertainty MODEL`.
 
-MODEL comes from `recipes.default_model --hold-out`, so that it never saw the real ensembles used here. They
-cover only land or only sea, so whole surrogate fields join them. Copy the result into `Shape` in
+MODEL comes from `recipes.default_model --hold-out`, so that it never saw the real ensembles used here. Only
+PCM's have complete fields, so whole surrogate fields join them. Copy the result into `Shape` in
 xforced/uncertainty/modes.py.
 """
 
@@ -23,12 +23,13 @@ from recipes.sources import GRID, HELD_OUT, Sources
 from recipes.surrogates.dice import Dice
 from recipes.surrogates.sampler import Surrogates
 from xforced.decomposition import decompose
-from xforced.fields import read_field
+from xforced.fields import Grid, read_field
 from xforced.fields.regions import PAPER_REGIONS, Box, named_weights
 from xforced.uncertainty.errors import regional_loadings
 from xforced.uncertainty.modes import CALIBRATED, Shape, space_modes, time_modes, zero_gaps
 
 SST_PERIODS = (("1850", "2014"), ("1950", "2014"))
+PCM_PERIODS = (("1890", "1999"), ("1935", "1999"))
 REGIONS = {
     "global": ["globe"],
     "large": [*PAPER_REGIONS[1:], "tropics", "northern_hemisphere", "southern_hemisphere"],
@@ -36,7 +37,7 @@ REGIONS = {
 }
 SURROGATE_MODELS, SURROGATE_LENGTHS = 36, (45, 70, 120)
 MIN_COVERAGE = 0.3
-BOUNDS = Shape(own_share=(0.05, 0.95), decay=(0.3, 3), memory=(0.3, 10), uniform_share=(0.01, 0.9))
+BOUNDS = Shape(own_share=(0.05, 0.8), decay=(0.3, 3), memory=(0.3, 10), unison=(0.1, 20))
 
 
 def statistics(years: int) -> dict[str, np.ndarray]:
@@ -98,7 +99,7 @@ class Case(NamedTuple):
 
     kind: str
     result: xr.Dataset
-    area: np.ndarray
+    grid: Grid
     weights: dict[str, np.ndarray]
     real: dict[tuple[str, str], np.ndarray]
     reported_in_cells: float
@@ -106,8 +107,12 @@ class Case(NamedTuple):
 
 
 def real_ensembles(train: Path) -> Iterator[tuple[str, xr.DataArray]]:
-    for kind, periods in (("sst", SST_PERIODS), ("land", [(None, None)])):
-        for path in sorted((train / f"{kind}_ensembles").glob("*.nc")):
+    for kind, periods in (
+        ("sst_ensembles", SST_PERIODS),
+        ("land_ensembles", [(None, None)]),
+        ("pcm", PCM_PERIODS),
+    ):
+        for path in sorted((train / kind).glob("*.nc")):
             if path.name.startswith(HELD_OUT):
                 yield from ((kind, xr.load_dataarray(path).sel(time=slice(*period))) for period in periods)
 
@@ -119,7 +124,8 @@ def surrogate_ensembles(train: Path) -> Iterator[tuple[str, xr.DataArray]]:
         dice, length = Dice(1, torch.Generator().manual_seed(seed)), SURROGATE_LENGTHS[seed % 3]
         drivers, deviation = surrogates.drivers(dice, length), surrogates.forced.deviation(dice)
         noise = surrogates.internal(dice, length, deviation)
-        members = surrogates.forced(dice, drivers, deviation) + torch.cat([noise, -noise])
+        forced = surrogates.forced(dice, drivers, deviation) + surrogates.departures(dice, drivers)
+        members = forced + torch.cat([noise, -noise])
         coords = {"member": [0, 1], "time": drivers.labels[0].numpy(), **GRID.coords}
         yield (
             "surrogate",
@@ -129,7 +135,7 @@ def surrogate_ensembles(train: Path) -> Iterator[tuple[str, xr.DataArray]]:
 
 def cases(train: Path, model: str) -> Iterator[Case]:
     for kind, ensemble in chain(real_ensembles(train), surrogate_ensembles(train)):
-        result, area = decompose(ensemble, model=model), read_field(ensemble).grid.area
+        result, grid = decompose(ensemble, model=model), read_field(ensemble).grid
         error = partial(squared_error, exact=kind == "surrogate")
         weights = {size: covered_regions(result, regions) for size, regions in REGIONS.items()}
         forced, internal, stderr = (zero_gaps(_flat(part)).mT for part in result.data_vars.values())
@@ -139,15 +145,17 @@ def cases(train: Path, model: str) -> Iterator[Case]:
             for name, years in statistics(result.sizes["time"]).items():
                 real[size, name] = error(members @ years.T, estimates @ years.T).mean(axis=1)
         reported, found = (stderr**2).mean(axis=0), error(forced + internal, forced)
-        yield Case(kind, result, area, weights, real, area @ reported.mean(axis=1), area @ found.mean(axis=1))
+        yield Case(
+            kind, result, grid, weights, real, *(grid.area @ each.mean(axis=1) for each in (reported, found))
+        )
 
 
 def predicted(case: Case, shape: Shape) -> dict[tuple[str, str], np.ndarray]:
     """The error model's variances, laid out like `case.real`, from the first member."""
     forced, internal, stderr = (_flat(part)[0] for part in case.result.data_vars.values())
     time, space = (
-        time_modes(forced, stderr, np.ones(len(forced), bool), case.area, shape),
-        space_modes(internal, shape),
+        time_modes(forced, stderr, np.ones(len(forced), bool), case.grid.area, shape),
+        space_modes(internal, stderr, case.grid.area, shape),
     )
     variances = {}
     for size, rows in case.weights.items():

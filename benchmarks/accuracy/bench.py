@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 import xarray as xr
 
+from benchmarks.accuracy.intervals import interval_scores
 from benchmarks.accuracy.multi_model import OWN_PATTERN_SHARE, blended, multi_model_mean
 from xforced import InputError, skill
 from xforced.decomposition import decompose
@@ -52,6 +54,7 @@ class Bench:
     other_models: dict[str, str] = field(default_factory=dict)
     _members: dict[str, xr.DataArray] = field(default_factory=dict)
     _results: dict[str, xr.Dataset] = field(default_factory=dict)
+    _intervals: pd.DataFrame | None = None
     _scores: dict[tuple[str, str], xr.Dataset | None] = field(default_factory=dict)
 
     @property
@@ -100,6 +103,13 @@ class Bench:
             self._scores[name, method] = self._score(name, method)
         return self._scores[name, method]
 
+    def intervals(self) -> pd.DataFrame:
+        """`interval_scores` of the network on the large ensembles."""
+        if self._intervals is None:
+            scores = (interval_scores(self.result(name)).assign(ensemble=name) for name in LARGE)
+            self._intervals = pd.concat(scores, ignore_index=True)
+        return self._intervals
+
     def overall(self, name: str, method: str = NETWORK) -> xr.Dataset | None:
         scores = self.scores(name, method)
         return None if scores is None else scores.sel(region="globe")
@@ -128,7 +138,8 @@ def in_groups(members: xr.DataArray, size: int) -> xr.DataArray:
 def score_groups(groups: xr.DataArray, estimates: xr.Dataset | xr.DataArray) -> xr.Dataset:
     """Score an estimate from each group against the other groups, still in units of single members."""
     scores = skill.score(groups.mean("within"), estimates)
-    scores["internal_variance"] *= groups.sizes["within"]
+    for name in ("internal_variance", "trend_variance"):
+        scores[name] *= groups.sizes["within"]
     return scores.assign(derived_scores(dict(scores.data_vars))).drop_vars("n_eq_paper")
 
 

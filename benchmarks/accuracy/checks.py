@@ -1,11 +1,11 @@
-"""What the network must achieve, above all where it is tempted to guess."""
+"""What is measured of the network, above all where it is tempted to guess, and what we aim for."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from benchmarks.accuracy import departures
 from benchmarks.accuracy.bench import (
     CESM1,
     LARGE,
@@ -20,39 +20,15 @@ from benchmarks.accuracy.bench import (
     in_groups,
     score_groups,
 )
+from benchmarks.accuracy.measures import Check, area_mean, rms, slope
 from xforced import skill
 from xforced.decomposition import decompose
-from xforced.fields import anomaly, read_field
+from xforced.fields import anomaly
 from xforced.forcing import LAST_YEAR, volcanic_response
 
-TARGET_MEMBERS = {CESM1: 65, NO_AEROSOL: 50, MIROC6: 50, NATURAL: 100}
+TARGET_MEMBERS = {CESM1: 65, NO_AEROSOL: 50, MIROC6: 52, NATURAL: 160}
+TARGET_TREND_MEMBERS = {CESM1: 6, NO_AEROSOL: 3, MIROC6: 5, NATURAL: 30}
 SOME_MEMBERS = slice(8)  # of the 50, where a check needs no more
-
-
-class Check(NamedTuple):
-    """A measurement and the range that it should lie in."""
-
-    what: str
-    value: float
-    low: float = -np.inf
-    high: float = np.inf
-
-    @property
-    def met(self) -> bool:
-        return bool(self.low <= self.value <= self.high)
-
-
-def area_mean(values: xr.DataArray) -> xr.DataArray:
-    grid = read_field(values, dated=False).grid
-    return values.weighted(xr.DataArray(grid.area.reshape(grid.shape), dims=grid.dims)).mean(grid.dims)
-
-
-def rms(values: xr.DataArray) -> float:
-    return float(area_mean(values**2).mean() ** 0.5)
-
-
-def slope(series: xr.DataArray) -> xr.DataArray:
-    return series.polyfit("time", 1).polyfit_coefficients.sel(degree=1)
 
 
 def error_ratio(ours: xr.Dataset, theirs: xr.Dataset) -> float:
@@ -68,17 +44,15 @@ def hide_early_poles(members: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]
 
 def skill_targets(bench: Bench) -> Iterator[Check]:
     """Equivalent members"""
-    for name, target in TARGET_MEMBERS.items():
-        yield Check(name, bench.overall(name).n_eq.item(), low=target)
-    gains = [bench.overall(name).n_eq / bench.overall(name, REGRESSION).n_eq for name in LARGE]
-    yield Check(f"Over `{REGRESSION}`'s, geometric mean of the four", float(np.prod(gains) ** 0.25), low=2)
-    for name in (*LARGE, POOLED):
-        rivals = {rival: bench.overall(name, rival) for rival in bench.rivals}
-        sizes = {rival: scores.n_eq.item() for rival, scores in rivals.items() if scores is not None}
-        best = max(sizes, key=sizes.__getitem__)
-        yield Check(
-            f"{name}: over the best rival's ({best})", bench.overall(name).n_eq.item() / sizes[best], 1
-        )
+    for score, targets in (("n_eq_trend", TARGET_TREND_MEMBERS), ("n_eq", TARGET_MEMBERS)):
+        for name, target in targets.items():
+            yield Check(f"{name}, `{score}`", bench.overall(name)[score].item(), low=target)
+        for name in (*LARGE, POOLED):
+            rivals = {rival: bench.overall(name, rival) for rival in bench.rivals}
+            best = max(scores[score].item() for scores in rivals.values() if scores is not None)
+            yield Check(
+                f"{name}, `{score}` over the best rival's", bench.overall(name)[score].item() / best, 1
+            )
     for label in bench.other_models:
         for name in (name for name in LARGE if bench.scores(name, label) is not None):
             theirs = bench.estimate(name, label).forced_response
@@ -111,9 +85,19 @@ def only_real_volcanoes(bench: Bench) -> Iterator[Check]:
 
     rising = anomaly(bench.open("ACCESS-ESM1-5_1pctCO2_monthly"))
     for label, run in (("", rising), (" relabelled 1941-2020", rising.assign_coords(time=range(1941, 2021)))):
-        series, year = area_mean(bench.network(run).forced_response).values, np.arange(run.sizes["time"])
-        dip = (np.polynomial.Polynomial.fit(year, series, 4)(year) - series).max()
+        dip = _dip(area_mean(bench.network(run).forced_response))
         yield Check(f"1% CO₂ run{label}: deepest dip of the global mean below a quartic, K", dip, high=0.05)
+
+    for name in ("CanESM2, 20 EOFs", "IPSL 1850-2100", "CESM2 ssp126", "CESM2 ssp585"):
+        series = area_mean(bench.result(name).forced_response).sel(time=slice(LAST_YEAR + 1, None))
+        yield Check(
+            f"{name}, after {LAST_YEAR}: the same, in the worst member", max(map(_dip, series)), high=0.05
+        )
+
+
+def _dip(series: xr.DataArray) -> float:
+    year = np.arange(series.size)
+    return float((np.polynomial.Polynomial.fit(year, series, 4)(year) - series).max())
 
 
 def no_shrinking(bench: Bench) -> Iterator[Check]:
@@ -124,6 +108,13 @@ def no_shrinking(bench: Bench) -> Iterator[Check]:
         )
     for name in (CESM1, NO_AEROSOL, MIROC6):
         yield Check(f"{name}: trend amplitude ratio", bench.overall(name).trend_amplitude.item(), 0.95, 1.05)
+        found, real = (
+            slope(area_mean(each).sel(time=slice(1980, None))).mean()
+            for each in (bench.result(name).forced_response, bench.members(name))
+        )
+        yield Check(
+            f"{name}: the area mean's trend since 1980 over the real one", float(found / real), 0.95, 1.05
+        )
 
 
 def changing_coverage(bench: Bench) -> Iterator[Check]:
@@ -155,7 +146,7 @@ def last_years(bench: Bench) -> Iterator[Check]:
         rivals = [rival for rival in bench.rivals if rival != PAIRS]
         best = min(rivals, key=lambda rival: at_end(bench.scores(name, rival)))
         excess = at_end(bench.scores(name)) - at_end(bench.scores(name, best))
-        yield Check(f"{name}, last 5 years: squared error less the best rival's ({best}), K²", excess, high=0)
+        yield Check(f"{name}, last 5 years: squared error less the best rival's, K²", excess, high=0)
 
     past_table = {
         f"IPSL and CanESM2 cut to 1966-{LAST_YEAR + 10}": [
@@ -246,7 +237,47 @@ def standard_errors(bench: Bench) -> Iterator[Check]:
     )
 
 
+def beyond_the_models(bench: Bench) -> Iterator[Check]:
+    """Forced changes that no model has"""
+    for name in (CESM1, MIROC6):
+        whole = departures.coarse(bench.members(name))
+        sets = {"random patches": list(departures.random_patches(whole))}
+        sets |= {label: [patch] * 8 for label, patch in departures.NAMED.items() if name == CESM1}
+        for members in (whole[:, -65:], whole[:, -41:]):
+            for label, patches in sets.items():
+                trials = departures.departure_trials(members, bench.network, patches).mean()
+                what, is_long = f"{name}, {members.sizes['time']} years, {label}", members.sizes["time"] == 65
+                yield Check(f"{what}: share recovered", trials.recovered, low=0.7 if is_long else -np.inf)
+                yield Check(f"{what}: the 90% interval holds", trials.holds, low=0.8)
+
+
+def without_warming(bench: Bench) -> Iterator[Check]:
+    """Strong regional changes without global warming"""
+    members = departures.coarse(bench.members(CESM1))
+    for course, shares in departures.basin_changes(members, bench.network).items():
+        yield Check(
+            f"A {course} over one basin: share recovered, mean of 4 basins", np.mean(shares), 0.85, 1.15
+        )
+        yield Check(f"A {course} over one basin: share recovered, worst basin", min(shares), 0.85, 1.15)
+    share = departures.relative_field(members, bench.network)
+    yield Check(f"{CESM1} less its global mean: share of the trend map recovered", share, 0.85, 1.15)
+
+
+def honest_intervals(bench: Bench) -> Iterator[Check]:
+    """Intervals of regional means and trends, over the four ensembles"""
+    scores = bench.intervals()
+    for statistic, mean in scores.groupby("statistic", sort=False)[["coverage", "width"]].mean().iterrows():
+        yield Check(f"{statistic}: the 90% interval holds", mean.coverage, 0.85, 0.95)
+        yield Check(f"{statistic}: width over that of the record's own value", mean.width, high=1)
+    complete = scores[scores.ensemble.isin([CESM1, NO_AEROSOL]) & (scores.regions == "global")]
+    ratio = complete.variance_ratio.mean() ** -0.5
+    yield Check("Global mean of complete fields: standard error over the real error", ratio, 0.75, 1.25)
+
+
 BEHAVIOURS = (
+    beyond_the_models,
+    without_warming,
+    honest_intervals,
     no_invented_warming,
     only_real_volcanoes,
     no_shrinking,

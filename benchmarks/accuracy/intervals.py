@@ -1,36 +1,62 @@
-"""How often the 90% intervals of regional means and trends hold."""
+"""How often the 90% intervals of regional means and trends hold, and how wide they are."""
 
 from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
+import xarray as xr
+from scipy.special import stdtrit
 
-from benchmarks.accuracy.bench import LARGE, Bench
 from recipes.calibrate_uncertainty import REGIONS, covered_regions, regional_series, squared_error, statistics
-from xforced.uncertainty import regional_errors
+from xforced.analysis.intervals import Interval
+from xforced.analysis.parts import RegionalParts
+from xforced.fields import read_field
 
-DRAWS, MEMBERS_DRAWN = 200, 4
+MEMBERS = 8
 Z = NormalDist().inv_cdf(0.95)
 
 
-def interval_scores(bench: Bench) -> pd.DataFrame:
-    """Coverage, and real over reported squared error, by ensemble, size of region and statistic.
+def holds(
+    estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, own: np.ndarray, member: int
+) -> np.ndarray:
+    """Whether one member's interval holds the mean of the others' `own` values, given that mean's noise."""
+    others = np.delete(own, member, axis=0)
+    noise = stdtrit(len(others), 0.95) * np.sqrt(own.var(axis=0, ddof=1) / len(others))
+    miss = others.mean(axis=0) - estimate
+    return abs(miss) <= np.hypot(np.where(miss > 0, upper, lower) - estimate, noise)
 
-    The truth is the mean of the other members, so each interval is widened by that mean's own noise.
+
+def interval_scores(result: xr.Dataset) -> pd.DataFrame:
+    """Scores of one ensemble's intervals, by size of region and statistic.
+
+    `width` is relative to the interval that variability gives a member's own value. `variance_ratio` is the
+    real over the reported squared error.
     """
-    rows = []
-    for name in LARGE:
-        result = bench.result(name)
-        n = result.sizes["member"]
-        for size, regions in REGIONS.items():
-            weights = covered_regions(result, regions)
-            members, estimates = regional_series(result, weights)
-            errors = regional_errors(result.isel(member=slice(MEMBERS_DRAWN)), weights, DRAWS).values
-            for statistic, years in statistics(result.sizes["time"]).items():
-                own, estimated = members @ years.T, estimates @ years.T
-                reported = ((errors @ years.T) ** 2).mean(axis=(0, 2))
-                miss = estimated - (own.sum(axis=0) - own) / (n - 1)
-                inside = abs(miss) <= Z * np.sqrt(reported + own.var(axis=0, ddof=1) / (n - 1))
-                ratio = (squared_error(own, estimated).mean(axis=1) / reported.mean(axis=1)).mean()
-                rows.append((name, size, statistic, inside.mean(), ratio))
-    return pd.DataFrame(rows, columns=["ensemble", "regions", "statistic", "coverage", "variance_ratio"])
+    grid, rows = read_field(result, "forced_response").grid, []
+    for size, regions in REGIONS.items():
+        weights = covered_regions(result, regions)
+        members, estimates = regional_series(result, weights)
+        masks = {
+            str(i): xr.DataArray(row.reshape(grid.shape) > 0, grid.coords, grid.dims)
+            for i, row in enumerate(weights)
+        }
+        parts = RegionalParts(result.isel(member=slice(MEMBERS)), masks)
+        for statistic, years in statistics(result.sizes["time"]).items():
+            own, estimated = members @ years.T, estimates @ years.T
+            years = xr.DataArray(years[:: 1 + len(years) // 16].astype(np.float32), dims=("case", "time"))
+            cases = slice(None, None, 1 + own.shape[2] // 16)
+            own, estimated, doubt = own[..., cases], estimated[..., cases], parts.sum_doubt(years)
+            below, above, stderr = (
+                each.transpose("member", "region", "case").values
+                for each in (*Interval(0.9).ends(0, doubt), doubt.stderr)
+            )
+            inside = [
+                holds(one, one + below[i], one + above[i], own, i)
+                for i, one in enumerate(estimated[:MEMBERS])
+            ]
+            width = (
+                (above - below).mean(axis=(0, 2)) / (2 * Z * own.var(axis=0, ddof=1).mean(axis=1) ** 0.5)
+            ).mean()
+            ratio = (squared_error(own, estimated).mean(axis=1) / (stderr**2).mean(axis=(0, 2))).mean()
+            rows.append((size, statistic, np.mean(inside), width, ratio))
+    return pd.DataFrame(rows, columns=["regions", "statistic", "coverage", "width", "variance_ratio"])

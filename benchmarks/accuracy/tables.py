@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy.bench import ENSEMBLES, LARGE, NETWORK, POOLED, REGRESSION, SMALL, Bench
-from benchmarks.accuracy.checks import BEHAVIOURS, Check, skill_targets
-from benchmarks.accuracy.intervals import interval_scores
+from benchmarks.accuracy.checks import BEHAVIOURS, skill_targets
+from benchmarks.accuracy.measures import Check
 from benchmarks.pages import markdown
 from xforced import skill
 
@@ -23,9 +23,13 @@ def _sizes(table: pd.DataFrame) -> pd.Series:
     return table["n_eq"] + " (" + table["90% interval"] + ")"
 
 
-def _overview(bench: Bench, names: list[str]) -> str:
+def _trend_sizes(table: pd.DataFrame) -> pd.Series:
+    return table["n_eq (trend)"]
+
+
+def _overview(bench: Bench, names: list[str], column: Callable[[pd.DataFrame], pd.Series] = _sizes) -> str:
     sizes = {
-        name: {method: _sizes(table)["globe"] for method, table in _text(bench, name).items()}
+        name: {method: column(table)["globe"] for method, table in _text(bench, name).items()}
         for name in names
     }
     return markdown(pd.DataFrame(sizes).reindex(bench.methods), "Method")
@@ -33,6 +37,10 @@ def _overview(bench: Bench, names: list[str]) -> str:
 
 def headline(bench: Bench) -> str:
     return _overview(bench, [*LARGE, POOLED])
+
+
+def trends(bench: Bench) -> str:
+    return _overview(bench, [*LARGE, POOLED], _trend_sizes)
 
 
 def small(bench: Bench) -> str:
@@ -73,7 +81,7 @@ def ends(bench: Bench) -> str:
 
 
 def intervals(bench: Bench) -> str:
-    scores = interval_scores(bench)
+    scores = bench.intervals()
     sections = []
     for key, corner in (("regions", "Regions, all four ensembles"), ("ensemble", "Ensemble, all regions")):
         means = scores.groupby([key, "statistic"], sort=False)[["coverage", "variance_ratio"]].mean()
@@ -84,6 +92,8 @@ def intervals(bench: Bench) -> str:
 
 
 def _target(check: Check) -> str:
+    if np.isinf(check.low) and np.isinf(check.high):
+        return "none"
     if np.isinf(check.low):
         return f"≤ {check.high:g}"
     return f"≥ {check.low:g}" if np.isinf(check.high) else f"{check.low:g} to {check.high:g}"
@@ -92,7 +102,9 @@ def _target(check: Check) -> str:
 def _check_tables(bench: Bench, *groups: Callable[[Bench], Iterator[Check]]) -> str:
     sections = []
     for group in groups:
-        rows = {c.what: (f"{c.value:.3g}", _target(c), "yes" if c.met else "**no**") for c in group(bench)}
+        rows = {
+            c.what: (f"{c.value:.3g}", _target(c), "**no**" if c.shortfall else "yes") for c in group(bench)
+        }
         sections.append(markdown(pd.DataFrame(rows, ["Measured", "Target", "Met"]).T, str(group.__doc__)))
     return "\n\n".join(sections)
 
@@ -105,4 +117,4 @@ def behaviour(bench: Bench) -> str:
     return _check_tables(bench, *BEHAVIOURS)
 
 
-BLOCKS = (headline, targets, behaviour, intervals, ends, regions, small, details)
+BLOCKS = (trends, headline, targets, behaviour, intervals, ends, regions, small, details)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.intervals import Interval, described
+from xforced.analysis.intervals import Doubt, Interval, described
 from xforced.analysis.parts import Parts, parts_of
 from xforced.errors import InputError
 from xforced.fields.periods import span
@@ -35,10 +35,8 @@ def variance_share(result: xr.Dataset, region: Regions | None = None, level: flo
     steps = forced.count(parts.time.dim).astype(np.float32)
     gradient = 2 * ((1 - value) * forced + value * internal) / (total * steps)
     second_order = (1 - 2 * value) * mean(parts.stderr**2) / total
-    margin = interval.margin((parts.sum_stderr(gradient.fillna(0)) ** 2 + second_order**2) ** 0.5)
-    variables = interval.between(
-        "forced_share", value, (value - margin).clip(0), (value + margin).clip(max=1)
-    )
+    lower, upper = interval.ends(value, parts.sum_doubt(gradient.fillna(0)).plus(second_order**2))
+    variables = interval.between("forced_share", value, lower.clip(0), upper.clip(max=1))
     return parts.answer(variables, "forced share of variance")
 
 
@@ -62,9 +60,9 @@ def signal_to_noise(
         `signal_to_noise`, with `_lower` and `_upper`. NaN where the baseline has no data.
     """
     parts = parts_of(result, region)
-    ratio, stderr, start = _ratio(parts, baseline)
+    ratio, doubt, start = _ratio(parts, baseline)
     ratio = described(ratio, f"forced change from {start} over the internal standard deviation", "1")
-    return parts.answer(Interval(level).around("signal_to_noise", ratio, stderr), "signal-to-noise ratio")
+    return parts.answer(Interval(level).around("signal_to_noise", ratio, doubt), "signal-to-noise ratio")
 
 
 def time_of_emergence(
@@ -92,10 +90,11 @@ def time_of_emergence(
     if not threshold > 0:
         raise InputError(f"threshold is a number of standard deviations above 0, not {threshold}.")
     parts, interval = parts_of(result, region), Interval(level)
-    ratio, stderr, start = _ratio(parts, baseline)
+    ratio, doubt, start = _ratio(parts, baseline)
     dim, years = parts.time.dim, parts.along_time(parts.time.years.astype(np.float32))
     last_year = years.where(ratio.notnull(), -np.inf).max(dim)
-    size = ratio * np.sign(ratio.where(years == last_year).sum(dim))
+    sign = np.sign(ratio.where(years == last_year).sum(dim))
+    size = ratio * sign
 
     def emergence(size: xr.DataArray) -> xr.DataArray:
         last_hidden = years.where(size < threshold, -np.inf).max(dim)
@@ -103,18 +102,18 @@ def time_of_emergence(
         return year.where(np.isfinite(last_year))
 
     long_name = f"year from which the forced change from {start} exceeds {threshold:g} standard deviations"
-    margin = interval.margin(stderr)
+    least, most = interval.ends(size, doubt.times(sign))
     variables = interval.between(
         "time_of_emergence",
         described(emergence(size), long_name, "year"),
-        emergence(size + margin),
-        emergence(size - margin),
+        emergence(most),
+        emergence(least),
     )
     return parts.answer(variables, "time of emergence")
 
 
-def _ratio(parts: Parts, baseline: tuple[int, int] | None) -> tuple[xr.DataArray, xr.DataArray, str]:
-    """Signal-to-noise, its standard error, and the baseline in words."""
+def _ratio(parts: Parts, baseline: tuple[int, int] | None) -> tuple[xr.DataArray, Doubt, str]:
+    """Signal-to-noise, the doubt of it, and the baseline in words."""
     if parts.time.step != "year":
         raise InputError("Signal-to-noise is defined on annual means. Decompose with freq='year'.")
     dim, baseline = parts.time.dim, parts.period(baseline, parts.first_years())
@@ -125,5 +124,5 @@ def _ratio(parts: Parts, baseline: tuple[int, int] | None) -> tuple[xr.DataArray
     independent_years = internal.count(dim).astype(np.float32) * (1 - memory**2) / (1 + memory**2)
 
     ratio = (parts.forced - parts.mean_over(parts.forced, baseline)) / variance**0.5
-    stderr = (parts.change_stderr(baseline) ** 2 / variance + ratio**2 / (2 * independent_years)) ** 0.5
-    return ratio, stderr, span(baseline)
+    doubt = parts.change_doubt(baseline).times(variance**-0.5).plus(ratio**2 / (2 * independent_years))
+    return ratio, doubt, span(baseline)

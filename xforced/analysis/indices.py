@@ -14,8 +14,7 @@ from xforced.errors import InputError
 from xforced.fields import Grid
 from xforced.fields.regions import Box, region_weights
 from xforced.methods.regression import mean_present
-from xforced.uncertainty.modes import space_modes
-from xforced.uncertainty.records import Axes
+from xforced.uncertainty.records import Axes, Record
 
 LONG_NAMES = {
     "amv": "Atlantic multidecadal variability",
@@ -65,7 +64,8 @@ def index(result: xr.Dataset, name: str, level: float = 0.9) -> xr.Dataset:
     units = "1" if name == "pdo" else parts.units
     stderr = described(stderr.where(values.notnull()), f"standard error of {name}", units)
     values = described(values, f"{LONG_NAMES[name]}, forced response removed", units)
-    return parts.answer({**interval.around(name, values, stderr), f"{name}_stderr": stderr}, f"{name} index")
+    doubt = parts.doubt(stderr, parts.leading, parts.leftover_of(values)).times(-1)
+    return parts.answer({**interval.around(name, values, doubt), f"{name}_stderr": stderr}, f"{name} index")
 
 
 def _ocean_area(grid: Grid, region: str | Box) -> np.ndarray:
@@ -103,7 +103,9 @@ def _leading_component(
     axes: Axes, area: np.ndarray, cold_centre: np.ndarray, internal: np.ndarray, stderr: np.ndarray
 ) -> np.ndarray:
     """The leading pattern's least-squares amplitude at each step, over the cells present, and its error."""
-    internal, stderr, cold_centre, area = (a[..., area > 0] for a in (internal, stderr, cold_centre, area))
+    space = axes.space(Record(0, internal, internal, stderr))
+    arrays = (space, internal, stderr, cold_centre, area)
+    space, internal, stderr, cold_centre, area = (array[..., area > 0] for array in arrays)
     present = ~np.isnan(internal)
     centred = np.nan_to_num(internal - mean_present(internal))
     last = len(centred) - 1
@@ -113,7 +115,7 @@ def _leading_component(
     pattern *= -np.sign(pattern @ cold_centre)
 
     weights = area * pattern
-    errors = np.nan_to_num(stderr) @ (space_modes(axes.annual(internal)) * weights).T
+    errors = np.nan_to_num(stderr) @ (space * weights).T
     covered = present @ area >= MIN_COVERAGE * area.sum()
     norm = np.where(covered, present @ (weights * pattern), np.nan)
     return np.stack([np.nan_to_num(internal) @ weights, np.linalg.norm(errors, axis=1)]) / norm

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
+import numpy as np
 import xarray as xr
+from scipy.special import stdtrit
 
 from xforced.errors import InputError
 
@@ -21,9 +23,37 @@ def described(values: xr.DataArray, long_name: str, units: str) -> xr.DataArray:
     return values.drop_attrs(deep=False).assign_attrs(attrs)
 
 
+@dataclass(frozen=True, eq=False)
+class Doubt:
+    """Two views of how far the truth may lie from an estimate.
+
+    Attributes:
+        stderr: The estimate's standard error, which trusts the method's prior.
+        shift: Where the record alone would put it, less the estimate.
+        noise: The standard error of that second opinion.
+        freedom: The degrees of freedom behind `noise`.
+    """
+
+    stderr: xr.DataArray
+    shift: xr.DataArray
+    noise: xr.DataArray
+    freedom: int
+
+    def times(self, factor: xr.DataArray | float) -> Doubt:
+        return Doubt(self.stderr * abs(factor), self.shift * factor, self.noise * abs(factor), self.freedom)
+
+    def plus(self, variance: xr.DataArray) -> Doubt:
+        """With a further, independent error."""
+        stderr, noise = ((each**2 + variance) ** 0.5 for each in (self.stderr, self.noise))
+        return replace(self, stderr=stderr, noise=noise)
+
+
 @dataclass(frozen=True)
 class Interval:
-    """A central Gaussian interval."""
+    """Spans both the Gaussian interval of an estimate and the one-sided bounds of the record alone.
+
+    The first is narrow where the prior is right, and the second keeps the level where it is not (Pratt 1963).
+    """
 
     level: float
 
@@ -31,8 +61,13 @@ class Interval:
         if not 0 < self.level < 1:
             raise InputError(f"level is a probability between 0 and 1, such as 0.9, not {self.level}.")
 
-    def margin(self, stderr: xr.DataArray) -> xr.DataArray:
-        return NormalDist().inv_cdf((1 + self.level) / 2) * stderr
+    def ends(self, value: xr.DataArray, doubt: Doubt) -> tuple[xr.DataArray, xr.DataArray]:
+        margin = NormalDist().inv_cdf((1 + self.level) / 2) * doubt.stderr
+        reach = float(stdtrit(doubt.freedom, self.level)) * doubt.noise
+        below, above = (
+            xr.apply_ufunc(np.fmax, margin, reach + side * doubt.shift, dask="allowed") for side in (-1, 1)
+        )
+        return value - below, value + above
 
     def between(
         self, name: str, value: xr.DataArray, lower: xr.DataArray, upper: xr.DataArray
@@ -45,5 +80,5 @@ class Interval:
             f"{name}_upper": described(upper, f"upper end of the {interval}", units),
         }
 
-    def around(self, name: str, value: xr.DataArray, stderr: xr.DataArray) -> dict[str, xr.DataArray]:
-        return self.between(name, value, value - self.margin(stderr), value + self.margin(stderr))
+    def around(self, name: str, value: xr.DataArray, doubt: Doubt) -> dict[str, xr.DataArray]:
+        return self.between(name, value, *self.ends(value, doubt))

@@ -27,12 +27,13 @@ def regional_mean(result: xr.Dataset, region: Regions = "globe", level: float = 
         which is the standard error of both; and `coverage`, the share of the region's area that has data.
     """
     parts, interval = RegionalParts(result, region), Interval(level)
-    stderr = described(parts.stderr, "standard error of the regional mean", parts.units)
+    doubt = parts.step_doubt()
+    stderr = described(doubt.stderr, "standard error of the regional mean", parts.units)
     forced = described(parts.forced, "forced response", parts.units)
     internal = described(parts.internal, "internal variability", parts.units)
     variables = {
-        **interval.around("forced_response", forced, stderr),
-        **interval.around("internal_variability", internal, stderr),
+        **interval.around("forced_response", forced, doubt),
+        **interval.around("internal_variability", internal, doubt.times(-1)),
         "forced_stderr": stderr,
     }
     return parts.answer(variables, "area-weighted regional mean")

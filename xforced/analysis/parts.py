@@ -4,25 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xforced import uncertainty
 from xforced.analysis.averaging import area_means
-from xforced.analysis.intervals import described, spread
+from xforced.analysis.intervals import Doubt, described, spread
 from xforced.decomposition import FORMAT_ATTR
 from xforced.errors import InputError
 from xforced.fields import with_history
 from xforced.fields.axes import find_horizontal
 from xforced.fields.periods import read_period, span
 from xforced.fields.regions import Box, Regions, named_weights
+from xforced.uncertainty.prior_free import slow_cosines
 from xforced.uncertainty.records import Axes, Record, read_axes
 
 END_YEARS = 20
 MIN_COVERAGE = 0.2  # below it, the coastal cells of an ocean record would pass for the land
 DRAWS = 1000
+
+
+class Leftover(NamedTuple):
+    """The regression of an internal part on the leading forced series. See `prior_free.leftover`."""
+
+    coefficient: xr.DataArray
+    stderr: xr.DataArray
+    slow_spread: xr.DataArray
 
 
 class Parts:
@@ -39,6 +48,7 @@ class Parts:
         self.result, self.grid, self.time = result, field.grid, field.time
         self.units = str(field.data.attrs.get("units", ""))
         self.years = (int(self.time.years.min()), int(self.time.years.max()))
+        self.steps_per_year = len(self.axes.step_year) // len(self.axes.years)
         self.in_reference = self.axes.in_reference[self.axes.step_year]
         self.reference_period = span(self.time.years[self.in_reference][[0, -1]].tolist())
 
@@ -54,13 +64,60 @@ class Parts:
     def stderr(self) -> xr.DataArray:
         return self.result["forced_stderr"]
 
-    def sum_stderr(self, weights: xr.DataArray) -> xr.DataArray:
-        """The standard error of a weighted sum of the forced part over time."""
+    @cached_property
+    def leading(self) -> xr.DataArray:
+        """The leading forced series, on the result's zero line."""
+        arrays = (self.result["forced_response"], self.result["forced_stderr"])
+        series = self.per_record(self.axes.leading, *arrays, dims=[self.time.dim])
+        return series - series.isel({self.time.dim: self.in_reference}).mean(self.time.dim)
+
+    @cached_property
+    def leftover(self) -> Leftover:
+        return self.leftover_of(self.internal)
+
+    def leftover_of(self, internal: xr.DataArray) -> Leftover:
+        arrays = xr.apply_ufunc(
+            self.axes.leftover,
+            internal,
+            self.leading,
+            input_core_dims=[[self.time.dim]] * 2,
+            output_core_dims=[[]] * 3,
+            dask="parallelized",
+            output_dtypes=[np.float32] * 3,
+            dask_gufunc_kwargs={"allow_rechunk": True},
+            keep_attrs=False,
+        )
+        return Leftover(*arrays)
+
+    def doubt(self, stderr: xr.DataArray, leading: xr.DataArray, leftover: Leftover | None = None) -> Doubt:
+        """Of a statistic of the forced part, given its standard error and its value for `leading`."""
+        coefficient, noise, _ = leftover or self.leftover
+        return Doubt(
+            stderr, coefficient * leading, noise * abs(leading), slow_cosines(len(self.axes.years)) - 1
+        )
+
+    def step_doubt(self) -> Doubt:
+        """Of the forced part at each step."""
+        return self.doubt(self.stderr, self.leading)
+
+    def sum_doubt(self, weights: xr.DataArray) -> Doubt:
+        """Of a weighted sum of the forced part over time."""
+        return self.doubt(self._sum_stderr(weights), xr.dot(weights, self.leading, dim=self.time.dim))
+
+    def change_doubt(self, baseline: tuple[int, int]) -> Doubt:
+        """Of the forced part's change from its mean over a baseline."""
+        change = self.leading - self.mean_over(self.leading, baseline)
+        return self.doubt(self._change_stderr(baseline), change)
+
+    def of_map(self, field: xr.DataArray) -> xr.DataArray:
+        """A field that has no time axis, in these parts' places."""
+        return field
+
+    def _sum_stderr(self, weights: xr.DataArray) -> xr.DataArray:
         arrays = (weights, self.forced, self.internal, self.stderr)
         return self.per_record(partial(_sum_stderr, self.axes), *arrays, dims=self.grid.dims)
 
-    def change_stderr(self, baseline: tuple[int, int]) -> xr.DataArray:
-        """The standard error of the forced part's change from its mean over a baseline."""
+    def _change_stderr(self, baseline: tuple[int, int]) -> xr.DataArray:
         return uncertainty.change_stderr(self.result, baseline)
 
     def along_time(self, values: np.ndarray) -> xr.DataArray:
@@ -159,11 +216,19 @@ class RegionalParts(Parts):
     def stderr(self) -> xr.DataArray:
         return spread(self.errors)
 
-    def sum_stderr(self, weights: xr.DataArray) -> xr.DataArray:
+    def _sum_stderr(self, weights: xr.DataArray) -> xr.DataArray:
         return spread(xr.dot(self.errors.fillna(0), weights, dim=self.time.dim))
 
-    def change_stderr(self, baseline: tuple[int, int]) -> xr.DataArray:
+    def _change_stderr(self, baseline: tuple[int, int]) -> xr.DataArray:
         return spread(self.errors - self.mean_over(self.errors, baseline))
+
+    def of_map(self, field: xr.DataArray) -> xr.DataArray:
+        weights = self._weights.astype(np.float32).reshape(-1, *self.grid.shape)
+        area = self._labelled(xr.DataArray(weights, dims=("region", *self.grid.dims)))
+        total, covered = (
+            xr.dot(area, part, dim=self.grid.dims) for part in (field.fillna(0), field.notnull())
+        )
+        return total / covered.where(covered > 0)
 
     def mean(self, field: xr.DataArray) -> xr.DataArray:
         """Average a field with the decomposition's grid, steps and zero line over the cells present."""

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import KDTree
 
@@ -67,12 +68,11 @@ def draw_map(
     # Matplotlib would draw an infinite value as a gap.
     values = np.nan_to_num(values.astype(float), nan=np.nan, posinf=2 * high - low, neginf=2 * low - high)
     centre, placed = _centre(grid), _on_the_globe(ax)
-    to_mesh = _mesh if grid.rectilinear and min(grid.shape) > 1 else _nearest_mesh
-    x, y, image = to_mesh(grid, wrapped(grid.lon - centre), values)
-    drawn = ax.pcolormesh(x + centre, y, image, vmin=low, vmax=high, cmap=cmap, rasterized=True, **placed)
+    mesh = _image(grid, values)
+    drawn = ax.pcolormesh(*mesh, vmin=low, vmax=high, cmap=cmap, rasterized=True, **placed)
     coasts = _coastlines() + [line + [360, 0] for line in _coastlines() if centre and not placed]
     ax.add_collection(LineCollection(coasts, colors="0.15", linewidths=0.4, **placed), autolim=False)
-    if placed and np.ptp(y) > _GLOBAL_DEGREES:
+    if placed and np.ptp(mesh[1]) > _GLOBAL_DEGREES:
         ax.set_global()  # type: ignore[attr-defined]
     if not placed:
         ax.set(aspect="equal", xlabel="Longitude (°E)", ylabel="Latitude (°N)")
@@ -89,6 +89,18 @@ def stipple(ax: Axes, lat: np.ndarray, lon: np.ndarray) -> None:
     west = -180 if placed else ax.get_xlim()[0]
     (dots,) = ax.plot((lon - west) % 360 + west, lat, "k.", scalex=False, scaley=False, **placed)
     dots.set(markersize=4, markeredgecolor="white", markeredgewidth=0.3)  # shows on dark colours too
+
+
+def hatch(ax: Axes, marked: xr.DataArray, label: str) -> None:
+    """Hatch the cells of a map that are true, and say under it what that means."""
+    grid = read_field(marked).grid
+    x, y, image = _image(grid, marked.transpose(*grid.dims).to_numpy().ravel().astype(float))
+    centres = ((edges[1:] + edges[:-1]) / 2 for edges in (x, y))
+    if (image > 0.5).any() and min(image.shape) > 1:
+        style = {"levels": [0.5, 1.5], "colors": "none", "hatches": ["/////"], **_on_the_globe(ax)}
+        ax.contourf(*centres, np.nan_to_num(image), **style)
+    key = Patch(facecolor="none", hatch="/////", label=label)
+    ax.legend(handles=[key], loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False, fontsize="small")
 
 
 def add_colorbar(axes: list[Axes], drawn: ScalarMappable, label: str) -> None:
@@ -132,6 +144,14 @@ def _centre(grid: Grid) -> int:
     """The longitude in the middle of the map: 180 if only that keeps a regional grid in one piece."""
     lon = grid.lon[grid.area > 0]
     return 180 if np.ptp(wrapped(lon - 180)) < np.ptp(wrapped(lon)) - 45 else 0
+
+
+def _image(grid: Grid, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Edges in longitude and latitude, and the values between them."""
+    centre = _centre(grid)
+    to_mesh = _mesh if grid.rectilinear and min(grid.shape) > 1 else _nearest_mesh
+    x, y, image = to_mesh(grid, wrapped(grid.lon - centre), values)
+    return x + centre, y, image
 
 
 def _mesh(grid: Grid, lon: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,10 +7,11 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from xforced.analysis import trend
+from xforced.analysis.conflict import CONFLICT_SIZE
 from xforced.analysis.parts import RegionalParts
 from xforced.fields.periods import span
 from xforced.plot.inputs import first_record, units_label
-from xforced.plot.maps import map_axes
+from xforced.plot.maps import hatch, map_axes
 from xforced.plot.panels import draw_alike, draw_internal_spread
 from xforced.plot.series import draw_series
 
@@ -19,6 +20,8 @@ _TREND_YEARS = 40
 
 def summary(result: xr.Dataset, period: tuple[int, int] | None = None, title: str | None = None) -> Figure:
     """The mean series with its forced part, the forced and internal trends, and the internal spread.
+
+    Hatching marks where the trend of a temperature record conflicts with the models' warming pattern.
 
     Args:
         result: A decomposition. Of several records the first is drawn, and the title says so.
@@ -53,5 +56,7 @@ def summary(result: xr.Dataset, period: tuple[int, int] | None = None, title: st
         f"{part.title()} trend, {span(period)}": trends[f"{part}_trend"] for part in ("forced", "internal")
     }
     draw_alike(axes[:2], maps, f"Trend ({units_label(parts)} per decade)")
+    if "conflict" in trends:
+        hatch(axes[0], abs(trends["conflict"]) > CONFLICT_SIZE, "Record and models' pattern conflict")
     draw_internal_spread(axes[2], parts)
     return figure

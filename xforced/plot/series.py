@@ -66,7 +66,7 @@ def draw_series(axes: list[Axes], parts: RegionalParts) -> None:
     records = [dim for dim in record_dims(parts) if parts.result.sizes[dim] > 1]
     means = xr.Dataset({"record": parts.forced + parts.internal, "forced": parts.forced})
     if not records:
-        means["margin"] = Interval(0.9).margin(parts.stderr)
+        means["lower"], means["upper"] = Interval(0.9).ends(parts.forced, parts.step_doubt())
     means = means.compute().squeeze([dim for dim in record_dims(parts) if dim not in records])
     years = _years(parts)
     for number, ax in enumerate(axes):
@@ -80,7 +80,7 @@ def draw_series(axes: list[Axes], parts: RegionalParts) -> None:
                 ax.fill_between(years, *band, color=colour, alpha=0.3, linewidth=0, label=f"{label}, 5-95%")
         else:
             ax.plot(years, mean["record"], color=RECORD_COLOUR, linewidth=0.8, label="Record")
-            band = np.stack([mean["forced"] - mean["margin"], mean["forced"] + mean["margin"]])
+            band = np.stack([mean["lower"], mean["upper"]])
             ax.fill_between(years, *band, color=FORCED_COLOUR, alpha=0.25, linewidth=0, label="90% interval")
         ax.plot(
             years, mean["forced"].mean(records), color=FORCED_COLOUR, linewidth=1.8, label="Forced response"

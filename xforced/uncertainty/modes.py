@@ -12,19 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xforced.methods.regression import cell_blocks
-
 MAX_OWN_MODES = 12
 MAX_MAPS = 96
+# The leading series show in a sample of this many cells.
+SAMPLED_CELLS = 2000
 
 
 class Shape(NamedTuple):
     """The model's constants. `recipes/calibrate_uncertainty.py` fits them."""
 
-    own_share: float = 0.39  # of the variance, along the forced response's own leading series
-    decay: float = 1.11  # the rest lies along cosines, whose variance falls as this power of frequency
-    memory: float = 2.89  # years over which internal variability is smoothed to give the maps
-    uniform_share: float = 0.47  # of the variance, with one sign everywhere
+    own_share: float = 0.8  # of the variance, along the forced response's own leading series
+    decay: float = 0.9  # the rest lies along cosines, whose variance falls as this power of frequency
+    memory: float = 1.5  # years over which internal variability is smoothed to give the maps
+    unison: float = 7.0  # the odds of one sign everywhere, over those of the internal variability
 
 
 CALIBRATED = Shape()
@@ -46,13 +46,15 @@ def time_modes(
     power = waves**-shape.decay
     cosines = np.cos(np.pi * np.outer(np.arange(years) + 0.5, waves) / years)
     slow = cosines * np.sqrt(2 * (1 - shape.own_share) * power / power.sum())
-    modes = np.hstack([_own_series(forced, stderr, area) * np.sqrt(shape.own_share), slow])
+    modes = np.hstack([own_series(forced, stderr, area) * np.sqrt(shape.own_share), slow])
     if zero_line.any():
         modes -= modes[zero_line].mean(axis=0)
     return _unit_length(modes, axis=1).astype(np.float32)
 
 
-def space_modes(internal: np.ndarray, shape: Shape = CALIBRATED) -> np.ndarray:
+def space_modes(
+    internal: np.ndarray, stderr: np.ndarray, area: np.ndarray, shape: Shape = CALIBRATED
+) -> np.ndarray:
     """Return maps (map, cell) whose products give the correlation of errors between cells.
 
     Most error is slow internal variability taken for forced change, and shares its teleconnections.
@@ -60,26 +62,28 @@ def space_modes(internal: np.ndarray, shape: Shape = CALIBRATED) -> np.ndarray:
     years = np.arange(len(internal))
     centres = np.linspace(0, years[-1], min(len(years), MAX_MAPS))
     smoother = np.exp(-np.abs(centres[:, None] - years) / shape.memory).astype(np.float32)
-    maps = _unit_length(smoother @ zero_gaps(internal), axis=0) * (1 - shape.uniform_share) ** 0.5
-    uniform = np.full((1, maps.shape[1]), shape.uniform_share**0.5, np.float32)
-    return _unit_length(np.vstack([maps, uniform]), axis=0)
+    own = _unit_length(smoother @ zero_gaps(internal), axis=0)
+    weight = area * zero_gaps(stderr).mean(axis=0)
+    # Land alone varies more in unison than the globe, and more of its error is then that of its mean.
+    together = min(float(np.square(own @ (weight / max(weight.sum(), 1e-30)).astype(np.float32)).sum()), 1)
+    uniform = shape.unison * together / (shape.unison * together + 1 - together) + 1e-6
+    return _unit_length(np.vstack([own * abs(1 - uniform) ** 0.5, np.full_like(own[:1], uniform**0.5)]), 0)
 
 
-def _own_series(forced: np.ndarray, stderr: np.ndarray, area: np.ndarray) -> np.ndarray:
-    """The forced response's leading series, with a mean square that sums to at most 1.
+def own_series(forced: np.ndarray, stderr: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """The forced response's leading series, the largest last, with a mean square that sums to at most 1.
 
     Fitting a series costs about the same error whatever its amplitude, unless it has been shrunk away.
     """
-    years = len(forced)
-    gram, error = np.zeros((years, years)), 0.0
-    for cells in cell_blocks(*forced.shape):
-        present = ~np.isnan(forced[:, cells])
-        weight = (area[cells] * present.mean(axis=0) ** 4).astype(np.float32)  # complete cells show them best
-        field = forced[:, cells] if present.all() else _hold_across_gaps(forced[:, cells], present)
-        field = (field - field.mean(axis=0)) * np.sqrt(weight)
-        gram += field @ field.T
-        error += float((zero_gaps(stderr[:, cells]) ** 2).mean(axis=0) @ weight)
-    variances, series = np.linalg.eigh(gram / years)
+    years, cells = len(forced), np.flatnonzero(~np.isnan(forced).all(axis=0))
+    cells = cells[np.linspace(0, len(cells) - 1, min(len(cells), SAMPLED_CELLS)).astype(int)]
+    forced, stderr = forced[:, cells], stderr[:, cells]
+    present = ~np.isnan(forced)
+    weight = (area[cells] * present.mean(axis=0) ** 4).astype(np.float32)  # complete cells show them best
+    field = forced if present.all() else _hold_across_gaps(forced, present)
+    field = (field - field.mean(axis=0)) * np.sqrt(weight)
+    error = float((zero_gaps(stderr) ** 2).mean(axis=0) @ weight)
+    variances, series = np.linalg.eigh((field @ field.T).astype(float) / years)
     variances, series = variances[-MAX_OWN_MODES:].clip(0), series[:, -MAX_OWN_MODES:]
     fitted = variances / (variances + error / 4 + np.finfo(float).tiny)
     return series * np.sqrt(years * fitted / max(fitted.sum(), 1))

@@ -15,7 +15,8 @@ from xforced.errors import InputError
 from xforced.fields import Field, read_field, reference_years
 from xforced.methods.regression import mean_present
 from xforced.uncertainty.errors import Errors
-from xforced.uncertainty.modes import space_modes, time_modes
+from xforced.uncertainty.modes import own_series, space_modes, time_modes
+from xforced.uncertainty.prior_free import leftover, slow_direction
 
 
 class Record(NamedTuple):
@@ -39,7 +40,9 @@ class Axes:
 
     def annual(self, values: np.ndarray) -> np.ndarray:
         years = len(self.years)
-        return values if len(values) == years else mean_present(values.reshape(years, 12, -1), axis=1)
+        return (
+            values if len(values) == years else mean_present(values.reshape(years, 12, *values.shape[1:]), 1)
+        )
 
     def errors(self, record: Record) -> Errors:
         """The record's errors at each of its steps. A year's months err together."""
@@ -49,7 +52,16 @@ class Axes:
         return Errors(modes[self.step_year], record.stderr, zero_line[self.step_year])
 
     def space(self, record: Record) -> np.ndarray:
-        return space_modes(self.annual(record.internal))
+        return space_modes(self.annual(record.internal), self.annual(record.stderr), self.area)
+
+    def leading(self, forced: np.ndarray, stderr: np.ndarray) -> np.ndarray:
+        """The forced response's slow direction at each step."""
+        series = own_series(self.annual(forced), self.annual(stderr), self.area)[:, -1]
+        return slow_direction(series)[self.step_year].astype(np.float32)
+
+    def leftover(self, internal: np.ndarray, leading: np.ndarray) -> tuple[np.ndarray, ...]:
+        """`prior_free.leftover` of arrays whose last axis is the step."""
+        return leftover(*(self.annual(part.T).T for part in (internal, leading)))
 
 
 def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
