@@ -2,7 +2,7 @@
 
 MODEL comes from `recipes.default_model --hold-out`, so that it never saw the real ensembles used here. Only
 PCM's have complete fields, so whole surrogate fields join them. Copy the result into `Shape` in
-xforced/uncertainty/modes.py.
+xforced/results.py.
 """
 
 import argparse
@@ -25,8 +25,9 @@ from recipes.surrogates.sampler import Surrogates
 from xforced.decomposition import decompose
 from xforced.fields import Grid, read_field
 from xforced.fields.regions import PAPER_REGIONS, Box, named_weights
+from xforced.results import CALIBRATED, Shape
 from xforced.uncertainty.errors import regional_loadings
-from xforced.uncertainty.modes import CALIBRATED, Shape, space_modes, time_modes, zero_gaps
+from xforced.uncertainty.modes import space_modes, time_modes, zero_gaps
 
 SST_PERIODS = (("1850", "2014"), ("1950", "2014"))
 PCM_PERIODS = (("1890", "1999"), ("1935", "1999"))
@@ -72,7 +73,7 @@ def covered_regions(result: xr.Dataset, regions: list) -> np.ndarray:
             continue
         if region == "globe" or area @ present >= MIN_COVERAGE * area.sum():
             rows.append(area * present / (area @ present))
-    return np.stack(rows)
+    return np.array(rows)
 
 
 def regional_series(result: xr.Dataset, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,15 +13,17 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from recipes.sources import HELD_OUT, Sources
+from recipes.shipping import ship
+from recipes.sources import HELD_OUT, TEST_FAMILIES, Sources
 from recipes.surrogates.sampler import Surrogates
 from recipes.validation import validation_errors
 from xforced.networks import registry
 from xforced.networks.layers import DEGREES
 from xforced.networks.model import Model, build_network
-from xforced.networks.registry import DEFAULT, SUFFIX
+from xforced.networks.registry import DEFAULT
+from xforced.results import CALIBRATED
 from xforced.train.loop import Settings, train
-from xforced.train.paper import area_weighted_rmse
+from xforced.train.presets import PRESETS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,7 +49,10 @@ def initial_network(args: argparse.Namespace, sampler: Surrogates) -> nn.Module:
         return network.to(memory_format=torch.channels_last_3d)
     if args.start_from:
         return grown(registry.load(args.start_from).network)
-    network, pieces = build_network("unet", {"guarded": True} | args.config, args.seed), sampler.forced.pieces
+    network, pieces = (
+        build_network("unet", {**PRESETS["unet"].config, **args.config}, args.seed),
+        sampler.forced.pieces,
+    )
     network.map_head.set_prior(torch.cat([pieces.pattern[None], pieces.volcanic, pieces.shared_maps]))
     return network
 
@@ -79,7 +84,7 @@ def main() -> None:
         sampler,
         None,
         settings,
-        objective=area_weighted_rmse if args.architecture == "paper" else None,
+        objective=PRESETS[args.architecture].loss,
         device=args.device,
         checkpoint=args.checkpoint,
         data_id=data_id(args, sources),
@@ -87,7 +92,7 @@ def main() -> None:
     provenance = {
         "trained_on": "surrogate ensembles built from CMIP5 and CMIP6 output by recipes/default_model.py",
         "started_from": args.start_from and registry.load(args.start_from).provenance | {"history": None},
-        "held_out_families": ["CESM/CCSM", "CanESM", "IPSL", "MIROC", *sources.held_out],
+        "held_out_families": [*TEST_FAMILIES, *sources.held_out],
         "settings": settings.identity() | {"years_per_batch": str(args.years_per_batch)},
         "hardware": torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "CPU",
         "software": {"torch": str(torch.__version__)},
@@ -95,13 +100,15 @@ def main() -> None:
         "history": progress.history,
     }
     name = ("paper-layers" if args.architecture == "paper" else DEFAULT) + "-held-out" * args.hold_out
-    model = Model(network.cpu(), name, "surface_temperature", "K", provenance=provenance)
-    args.output.mkdir(parents=True, exist_ok=True)
-    model.save(args.output / (name + SUFFIX))
-    if name == DEFAULT:
-        models = sorted(args.output.glob(f"xforced-*{SUFFIX}"))
-        listing = "".join(f"{path.name} {registry.resolve(path).sha256}\n" for path in models)
-        (args.output / "registry.txt").write_text(listing)
+    model = Model(
+        network.cpu(),
+        name,
+        "surface_temperature",
+        "K",
+        provenance=provenance,
+        error_shape=CALIBRATED._asdict(),
+    )
+    ship(model, args.output)
     print(f"Trained on {progress.samples} samples.", *progress.history, sep="\n")
     errors = validation_errors(network, sources.ensembles(held_out=True) + sources.complete_ensembles())
     print("Error² / σ²:", {kind: round(error, 4) for kind, error in errors.items()})

@@ -11,6 +11,7 @@ from xforced.fields import Grid, apply_weights, read_field, weights
 from xforced.networks.layers import DEGREES
 
 GRID = Grid.regular(DEGREES)
+TEST_FAMILIES = ("CESM/CCSM", "CanESM", "IPSL", "MIROC")
 # The first four share the Met Office's atmosphere.
 HELD_OUT = ("ACCESS", "HadGEM", "UKESM", "KACE", "MRI", "GISS", "PCM")
 
@@ -22,11 +23,11 @@ class Ensemble(NamedTuple):
     """Anomalies shaped (member, year, cell)."""
 
 
-def on_grid(data: xr.DataArray) -> np.ndarray:
+def on_grid(data: xr.DataArray, target: Grid = GRID) -> np.ndarray:
     """Values shaped (..., cell)."""
     grid = read_field(data).grid
     values = data.transpose(..., *grid.dims).to_numpy().astype(np.float32)
-    return apply_weights(weights(grid, GRID, "conservative"), values.reshape(*values.shape[:-2], -1))
+    return apply_weights(weights(grid, target, "conservative"), values.reshape(*values.shape[:-2], -1))
 
 
 def read_runs(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -42,9 +43,13 @@ class Sources:
     folder: Path
     held_out: tuple[str, ...] = HELD_OUT
 
-    def by_model(self, name: str) -> xr.DataArray:
+    def by_model(self, name: str, variable: str | None = None) -> xr.DataArray:
         """A file whose first dimension runs over models."""
-        data = xr.load_dataarray(self.folder / name)
+        data = (
+            xr.load_dataset(self.folder / name)[variable]
+            if variable
+            else xr.load_dataarray(self.folder / name)
+        )
         return data[[not model.startswith(self.held_out) for model in data.model.values]]
 
     def ensembles(self, held_out: bool = False) -> list[Ensemble]:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from xforced.errors import InputError
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -45,11 +47,12 @@ class FieldAccessor:
         model: Any = None,
         reference_period: Any = None,
         freq: str = "year",
-        variable: Hashable | None = None,
+        variable: Hashable | list[Hashable] | None = None,
         device: Any = None,
         reference: Labelled | None = None,
         member_dim: str | None = None,
-    ) -> xr.Dataset:
+        driver: Labelled | None = None,
+    ) -> Any:
         """Split the field into `forced_response` and `internal_variability`, with `forced_stderr`.
 
         See `xforced.decomposition.decompose`.
@@ -57,7 +60,7 @@ class FieldAccessor:
         from xforced.decomposition import decompose
 
         return decompose(
-            self._obj, method, model, reference_period, freq, variable, device, reference, member_dim
+            self._obj, method, model, reference_period, freq, variable, device, reference, member_dim, driver
         )
 
     def equivalent_ensemble_size(
@@ -69,6 +72,7 @@ class FieldAccessor:
         variable: Hashable | None = None,
         reference: Labelled | None = None,
         device: Any = None,
+        driver: Labelled | None = None,
     ) -> xr.Dataset:
         """How many members of this ensemble a method's estimate from one member is worth.
 
@@ -77,7 +81,7 @@ class FieldAccessor:
         from xforced.skill import equivalent_ensemble_size
 
         return equivalent_ensemble_size(
-            self._obj, member_dim, method, regions, model, variable, reference, device
+            self._obj, member_dim, method, regions, model, variable, reference, device, driver
         )
 
     def score(
@@ -189,7 +193,7 @@ class DatasetAccessor(FieldAccessor):
 
 @xr.register_datatree_accessor("forced")
 class TreeAccessor:
-    """What `.forced` offers on a tree of runs."""
+    """What `.forced` offers on a tree of runs, or of results. Each analysis maps over the tree's results."""
 
     def __init__(self, tree: xr.DataTree) -> None:
         self._tree = tree
@@ -199,3 +203,45 @@ class TreeAccessor:
         from xforced.archive import decompose_runs
 
         return decompose_runs(self._tree, method=method, **options)
+
+    def regional_mean(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.regional_mean` of each result."""
+        return self._each("regional_mean", args, options)
+
+    def index(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.index` of each result."""
+        return self._each("index", args, options)
+
+    def trend(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.trend` of each result."""
+        return self._each("trend", args, options)
+
+    def variance_share(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.variance_share` of each result."""
+        return self._each("variance_share", args, options)
+
+    def signal_to_noise(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.signal_to_noise` of each result."""
+        return self._each("signal_to_noise", args, options)
+
+    def time_of_emergence(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.time_of_emergence` of each result."""
+        return self._each("time_of_emergence", args, options)
+
+    def plot(self, period: Period | None = None) -> dict[str, Figure]:
+        """A summary figure of each result, by its path."""
+        return {path: result.forced.plot(period) for path, result in self._results().items()}
+
+    def _each(self, analysis: str, args: tuple[Any, ...], options: dict[str, Any]) -> xr.DataTree:
+        answers = {
+            path: getattr(result.forced, analysis)(*args, **options)
+            for path, result in self._results().items()
+        }
+        return xr.DataTree.from_dict(answers, name=self._tree.name)
+
+    def _results(self) -> dict[str, xr.Dataset]:
+        nodes = self._tree.subtree_with_keys
+        results = {path: node.to_dataset() for path, node in nodes if "forced_response" in node.data_vars}
+        if not results:
+            raise InputError("The tree holds no decomposition. Call .forced.decompose() first.")
+        return results

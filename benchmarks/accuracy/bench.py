@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from benchmarks.accuracy.intervals import interval_scores
+from benchmarks.accuracy.measures import by_year
 from benchmarks.accuracy.multi_model import OWN_PATTERN_SHARE, blended, multi_model_mean
 from xforced import InputError, skill
 from xforced.decomposition import decompose
@@ -70,7 +71,7 @@ class Bench:
         if name not in self._members:
             ensemble = ENSEMBLES[name]
             members = anomaly(self.open(ensemble.file).tas.sel(time=slice(*ensemble.years)))
-            self._members[name] = members.assign_coords(time=members.time.dt.year.values)
+            self._members[name] = by_year(members)
         return self._members[name]
 
     def network(self, records: xr.DataArray | xr.Dataset) -> xr.Dataset:

@@ -56,12 +56,15 @@ def coarse(members: xr.DataArray) -> xr.DataArray:
     return regrid(members, DEGREES, "conservative")
 
 
-def departure_trials(members: xr.DataArray, method: Method, patches: list[Patch]) -> pd.DataFrame:
+def departure_trials(
+    members: xr.DataArray, method: Method, patches: list[Patch], driver: xr.Dataset | None = None
+) -> pd.DataFrame:
     """One trial a patch, on the members in turn: the share recovered, and whether the 90% interval holds.
 
     The patch follows the ensemble's global warming, with either sign. Its region is where it passes one half.
+    The warming of a variable other than temperature is its driver's.
     """
-    warming = area_mean(members.mean("member"))
+    warming = area_mean((members if driver is None else driver.forced_response).mean("member"))
     recent = members.time.values[-TREND_YEARS:]
     period, plain, rows = (recent[0], recent[-1]), method(members[: len(patches)]), []
     for number, patch in enumerate(patches):

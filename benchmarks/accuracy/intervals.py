@@ -26,6 +26,16 @@ def holds(
     return abs(miss) <= np.hypot(np.where(miss > 0, upper, lower) - estimate, noise)
 
 
+def series_coverage(result: xr.Dataset) -> float:
+    """How often the intervals of plain series' 40-year trends hold, over periods that do not overlap."""
+    inside = []
+    for last in result.time.values[:38:-40]:
+        trend = result.forced.trend((last - 39, last)).transpose("member", ...)
+        ends = [trend[f"forced_trend{end}"].values for end in ("", "_lower", "_upper")]
+        inside += [holds(*one, trend.total_trend.values, i) for i, one in enumerate(zip(*ends, strict=True))]
+    return float(np.mean(inside))
+
+
 def interval_scores(result: xr.Dataset) -> pd.DataFrame:
     """Scores of one ensemble's intervals, by size of region and statistic.
 
@@ -34,7 +44,8 @@ def interval_scores(result: xr.Dataset) -> pd.DataFrame:
     """
     grid, rows = read_field(result, "forced_response").grid, []
     for size, regions in REGIONS.items():
-        weights = covered_regions(result, regions)
+        if not len(weights := covered_regions(result, regions)):
+            continue
         members, estimates = regional_series(result, weights)
         masks = {
             str(i): xr.DataArray(row.reshape(grid.shape) > 0, grid.coords, grid.dims)

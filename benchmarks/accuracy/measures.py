@@ -22,6 +22,10 @@ class Check(NamedTuple):
         return float(np.maximum(np.maximum(self.low - self.value, self.value - self.high), 0))
 
 
+def by_year(values: xr.DataArray) -> xr.DataArray:
+    return values.assign_coords(time=values.time.dt.year.values)
+
+
 def area_mean(values: xr.DataArray) -> xr.DataArray:
     grid = read_field(values, dated=False).grid
     return values.weighted(xr.DataArray(grid.area.reshape(grid.shape), dims=grid.dims)).mean(grid.dims)

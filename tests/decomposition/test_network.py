@@ -99,15 +99,15 @@ def test_the_model_is_loaded_once_for_an_archive(make, tmp_path):
             "precipitation.*train",
         ),
         (lambda f: f.rename("psl").drop_attrs(deep=False).assign_attrs(units="Pa"), "pressure.*classical"),
-        (lambda f: f.sel(lat=slice(30, 70), lon=slice(0, 60)), "regional.*classical"),
+        (lambda f: f.sel(lat=slice(30, 70), lon=slice(0, 60)), "regional.*Leave model= out"),
         (lambda f: f.where((f.lat > 30) & (f.lon < 60)), "around the globe"),
         (lambda f: f[:25], "too short"),
         (lambda f: f.drop_vars("lat").rename(lat="row"), "latitude"),
     ],
 )
-def test_refuses_what_it_was_not_trained_for(tas, change, message):
+def test_a_named_network_refuses_what_it_was_not_trained_for(tas, change, message):
     with pytest.raises(InputError, match=message):
-        change(tas).forced.decompose()
+        change(tas).forced.decompose(model=registry.DEFAULT)
 
 
 @pytest.mark.parametrize("name", ["gistemp", "hadcrut4", "berkeley", "ersst"])

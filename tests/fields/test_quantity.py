@@ -88,7 +88,7 @@ def test_conversions():
     assert conversion_factor("hPa", "Pa") == 100
     assert conversion_factor("degF", "K") == pytest.approx(5 / 9)
     assert conversion_factor("W m-2", "W m^-2") == 1
-    for pair in (("K", "Pa"), ("mm/month", "mm/day"), ("", "K"), ("mW m-2", "MW m-2")):
+    for pair in (("K", "Pa"), ("mm", "mm/day"), ("", "K"), ("mW m-2", "MW m-2")):
         with pytest.raises(InputError, match="cannot be converted"):
             conversion_factor(*pair)
 

@@ -29,8 +29,11 @@ class World:
         return (0.15 * (noise - noise.mean(axis=1, keepdims=True))).astype("f4")
 
     def estimate(self, method, records, quantity="other", **options):
-        quantity = Quantity(quantity, "K")
-        return methods.build(method, self.years, GRID, quantity, **options)(records.astype("f4"))
+        estimator = methods.build(method, methods.Setting(self.years, GRID, Quantity(quantity, "K")))
+        companions = {
+            name: np.broadcast_to(each, (len(records), *each.shape)) for name, each in options.items()
+        }
+        return estimator(records.astype("f4"), **companions)
 
 
 @pytest.fixture

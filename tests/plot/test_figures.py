@@ -129,3 +129,25 @@ def test_the_summary_takes_its_trends_from_the_years_with_data(ensemble):
     record = ensemble.tas[0].where(ensemble.time.dt.year <= 2005)
     figure = record.forced.decompose(method="global_mean").forced.plot()
     assert "Forced trend, 1966-2005" in [ax.get_title() for ax in figure.axes]
+
+
+def test_rain_is_drawn_in_mm_a_day_and_wetter_is_green():
+    flux = (tutorial.ensemble(members=1).tas.squeeze() / 86400).rename("pr")
+    result = flux.drop_attrs(deep=False).assign_attrs(units="kg m-2 s-1").forced.decompose()
+    figure = result.forced.plot()
+    assert figure.axes[0].get_ylabel() == "Anomaly (mm day-1)"
+    assert 0.5 < np.ptp(figure.axes[0].lines[-1].get_ydata()) < 3
+    assert figure.axes[1].collections[0].get_cmap().name == "BrBG"
+
+
+def test_the_summary_hatches_a_conflict_with_the_models():
+    tas = tutorial.ensemble(members=1).tas.squeeze()
+    pacific = (abs(tas.lat) < 15) & (abs(tas.lon % 360 - 240) < 40)
+    cooling = (
+        xr.DataArray(np.linspace(0, -0.03 * tas.sizes["time"], tas.sizes["time"]), dims="time") * pacific
+    )
+    result = tas.copy(data=tas + cooling).forced.decompose()
+    trends = result.forced.trend(region={"pacific": pacific, "globe": "globe"})
+    assert trends.conflict[0] < -2 and abs(trends.conflict[1]) < 2 and trends.models_trend[0] > 0
+    assert result.forced.trend().conflict.where(pacific).mean() < -2
+    assert any(getattr(each, "hatches", None) for each in result.forced.plot().axes[1].collections)

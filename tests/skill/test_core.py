@@ -120,3 +120,18 @@ def test_ensembles_that_cannot_be_scored_are_refused(choose, message):
     members = choose(red_noise(np.random.default_rng(0), 3))
     with pytest.raises(InputError, match=message):
         score_arrays(members, members, AREA)
+
+
+def test_a_members_own_trend_is_worth_one_and_a_mean_of_four_others_four():
+    rng = np.random.default_rng(0)
+    truth = np.linspace(0, 1, 40)[:, None] * rng.normal(size=3000)
+    members, others = truth + rng.normal(size=(2, 3, 40, 3000))
+    area = np.ones(3000)
+    assert score_arrays(members, members, area)["n_eq_trend"] == pytest.approx(1)
+    assert score_arrays(members, (truth + others) / 2, area)["n_eq_trend"] == pytest.approx(4, rel=0.2)
+
+
+def test_an_error_that_three_members_cannot_measure_is_unresolved():
+    members = np.random.default_rng(1).normal(size=(3, 40, 30))
+    assert not score_arrays(members, np.zeros_like(members), np.ones(30))["resolved"]
+    assert score_arrays(members, members, np.ones(30))["resolved"]

@@ -75,7 +75,7 @@ def test_two_processes_train_as_one_with_twice_the_batch(configure, tmp_path, mo
     assert ["Saved" in text for text in printed] == [True, False]
     assert saved_progress(tmp_path / "shared-training")["samples"] == 6
 
-    monkeypatch.setattr("xforced.train.options.Settings", partial(Settings, draws_per_step=2))
+    monkeypatch.setattr("xforced.train.presets.Settings", partial(Settings, draws_per_step=2))
     assert main(["train", str(configure("alone", steps=3))]) == 0
     shared, alone = (registry.load(tmp_path / f"{name}.safetensors").history for name in ("shared", "alone"))
     xr.testing.assert_allclose(shared, alone, rtol=1e-3)

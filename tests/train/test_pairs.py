@@ -118,7 +118,7 @@ def test_a_single_model_validates_on_years_that_are_never_a_target(make, prepare
 
 def test_a_member_is_worth_one_member(make, prepare):
     data = split(prepare([make()]), prepare([make(5, seed=1)]), [], seed=0)
-    rows = Validation(data, LAYOUT, 2.0, CPU).scores(lambda record, _: type("Output", (), {"forced": record}))
+    rows = Validation(data, LAYOUT, 2.0, CPU).scores(lambda batch, _: batch.record)
     scores = {row["estimator"]: row for row in rows if row["ensemble"] == "all"}
     assert scores["model"]["n_eq"] == pytest.approx(1)
     assert scores["model"]["rmse"] == pytest.approx(0.5, rel=0.05)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -93,7 +95,7 @@ def time_of_emergence(
     ratio, doubt, start = _ratio(parts, baseline)
     dim, years = parts.time.dim, parts.along_time(parts.time.years.astype(np.float32))
     last_year = years.where(ratio.notnull(), -np.inf).max(dim)
-    sign = np.sign(ratio.where(years == last_year).sum(dim))
+    sign: Any = np.sign(ratio.where(years == last_year).sum(dim))
     size = ratio * sign
 
     def emergence(size: xr.DataArray) -> xr.DataArray:

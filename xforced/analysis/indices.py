@@ -56,7 +56,7 @@ def index(result: xr.Dataset, name: str, level: float = 0.9) -> xr.Dataset:
     if name not in LONG_NAMES:
         raise InputError(f"Unknown index {name!r}. Choose one of: {', '.join(LONG_NAMES)}.")
     parts, interval = Parts(result), Interval(level)
-    if not all(_reaches(parts.grid, region) for _, region in _SIGNED_REGIONS[name]):
+    if not parts.grid.dims or not all(_reaches(parts.grid, region) for _, region in _SIGNED_REGIONS[name]):
         raise InputError(
             f"The grid leaves out much of the area of {name!r}. Pass a decomposition that holds it."
         )

@@ -40,7 +40,7 @@ class Doubt:
     freedom: int
 
     def times(self, factor: xr.DataArray | float) -> Doubt:
-        return Doubt(self.stderr * abs(factor), self.shift * factor, self.noise * abs(factor), self.freedom)
+        return Doubt(abs(self.stderr * factor), self.shift * factor, abs(self.noise * factor), self.freedom)
 
     def plus(self, variance: xr.DataArray) -> Doubt:
         """With a further, independent error."""

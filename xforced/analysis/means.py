@@ -5,7 +5,7 @@ from __future__ import annotations
 import xarray as xr
 
 from xforced.analysis.intervals import Interval, described
-from xforced.analysis.parts import RegionalParts
+from xforced.analysis.parts import parts_of
 from xforced.fields.regions import Regions
 
 
@@ -19,14 +19,15 @@ def regional_mean(result: xr.Dataset, region: Regions = "globe", level: float = 
     Args:
         result: A whole decomposition.
         region: A name such as "globe", "land" or "nino34", a `Box`, or a mask, including regionmask's.
-            A list, a mapping or a mask of several regions gives a `region` dimension.
+            A list, a mapping or a mask of several regions gives a `region` dimension. Plain series have
+            only the default, which gives each its interval.
         level: The probability that the interval holds the truth.
 
     Returns:
         `forced_response` and `internal_variability`, each also with `_lower` and `_upper`; `forced_stderr`,
         which is the standard error of both; and `coverage`, the share of the region's area that has data.
     """
-    parts, interval = RegionalParts(result, region), Interval(level)
+    parts, interval = parts_of(result, region), Interval(level)
     doubt = parts.step_doubt()
     stderr = described(doubt.stderr, "standard error of the regional mean", parts.units)
     forced = described(parts.forced, "forced response", parts.units)

@@ -12,12 +12,13 @@ import xarray as xr
 from xforced import uncertainty
 from xforced.analysis.averaging import area_means
 from xforced.analysis.intervals import Doubt, described, spread
-from xforced.decomposition import FORMAT_ATTR
 from xforced.errors import InputError
 from xforced.fields import with_history
-from xforced.fields.axes import find_horizontal
+from xforced.fields.axes import Horizontal, find_horizontal, scalar_name
+from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.periods import read_period, span
 from xforced.fields.regions import Box, Regions, named_weights
+from xforced.results import FORMAT_ATTR
 from xforced.uncertainty.prior_free import slow_cosines
 from xforced.uncertainty.records import Axes, Record, read_axes
 
@@ -48,6 +49,8 @@ class Parts:
         self.result, self.grid, self.time = result, field.grid, field.time
         self.units = str(field.data.attrs.get("units", ""))
         self.years = (int(self.time.years.min()), int(self.time.years.max()))
+        self.record_dims = [str(dim) for dim in field.record_dims]
+        self._order = list(field.data.dims)
         self.steps_per_year = len(self.axes.step_year) // len(self.axes.years)
         self.in_reference = self.axes.in_reference[self.axes.step_year]
         self.reference_period = span(self.time.years[self.in_reference][[0, -1]].tolist())
@@ -73,7 +76,8 @@ class Parts:
 
     @cached_property
     def leftover(self) -> Leftover:
-        return self.leftover_of(self.internal)
+        """Members that share a forced response speak to it together."""
+        return self.leftover_of(self.internal.mean(self.axes.pooled) if self.axes.pooled else self.internal)
 
     def leftover_of(self, internal: xr.DataArray) -> Leftover:
         arrays = xr.apply_ufunc(
@@ -146,25 +150,15 @@ class Parts:
         self, function: Callable[..., Any], *arrays: xr.DataArray, dims: Sequence[Hashable], **sizes: int
     ) -> xr.DataArray:
         """Apply a function of (step, cell) arrays that returns an array along `dims`."""
-        core = [self.time.dim, *self.grid.dims]
-        shape = [sizes.get(str(dim)) or self.result.sizes[dim] for dim in dims]
-        return xr.apply_ufunc(
-            partial(_flat_call, function, len(self.grid.dims), shape),
-            *arrays,
-            input_core_dims=[core] * len(arrays),
-            output_core_dims=[list(dims)],
-            vectorize=True,
-            dask="parallelized",
-            output_dtypes=[np.float32],
-            dask_gufunc_kwargs={"allow_rechunk": True, "output_sizes": sizes},
-            keep_attrs=False,
-        )
+        output = {dim: sizes.get(str(dim)) or self.result.sizes[dim] for dim in dims}
+        operands = [Operand(array, [self.time.dim]) for array in arrays]
+        return apply_flat(function, operands, [output], self.grid.dims)[0]
 
     def answer(self, variables: Mapping[str, xr.DataArray], history: str) -> xr.Dataset:
         """Label an analysis with the decomposition's provenance, computing it unless the input was lazy."""
         attrs = {key: value for key, value in self.result.attrs.items() if key not in ("title", FORMAT_ATTR)}
         answer = xr.Dataset(variables, attrs=with_history(attrs, history))
-        answer = answer.transpose("region", *self.result["forced_response"].dims, missing_dims="ignore")
+        answer = answer.transpose(*self._order, missing_dims="ignore")
         answer = answer.squeeze([dim for dim in self._selected if dim in answer.dims])
         return answer if self.result["forced_response"].chunks else answer.compute()
 
@@ -174,6 +168,9 @@ class RegionalParts(Parts):
 
     def __init__(self, result: xr.Dataset, regions: Regions | None, squeeze: bool = True) -> None:
         super().__init__(result)
+        if not self.grid.dims:
+            raise InputError("This is a decomposition of plain series, which has no regions. Leave them out.")
+        self._order.insert(0, "region")
         if "region" in result.dims:
             raise InputError("The result already has a dimension named 'region'. Rename it first.")
         self._names, self._weights = named_weights(self.grid, regions)
@@ -243,19 +240,20 @@ class RegionalParts(Parts):
 
 
 def parts_of(result: xr.Dataset, region: Regions | None) -> Parts:
-    """Maps if `region` is None, otherwise regional series."""
-    return Parts(result) if region is None else RegionalParts(result, region)
+    """Maps if `region` is None, otherwise regional series. The whole of a plain series is itself."""
+    parts = Parts(result)
+    is_whole = region is None or (not parts.grid.dims and isinstance(region, str) and region == "globe")
+    return parts if is_whole else RegionalParts(result, region)
 
 
 def _selected_axes(result: xr.Dataset) -> list[Hashable]:
     """The latitude and longitude, where selecting a point or a row has left them as scalars."""
-    scalars = {name: c.variable.set_dims([name]) for name, c in result.coords.items() if not c.dims}
-    found = (find_horizontal(xr.Dataset(scalars), scalars, axis) for axis in ("latitude", "longitude"))
-    return [name for name in found if name is not None]
-
-
-def _flat_call(function: Callable[..., Any], grid_ndim: int, shape: list[int], *arrays: np.ndarray) -> Any:
-    return function(*(array.reshape(*array.shape[:-grid_ndim], -1) for array in arrays)).reshape(shape)
+    axes: tuple[Horizontal, ...] = ("latitude", "longitude")
+    found = [scalar_name(result, axis) for axis in axes]
+    placed = all(
+        name or find_horizontal(result, result.dims, axis) for name, axis in zip(found, axes, strict=True)
+    )
+    return [name for name in found if name is not None and placed]
 
 
 def _sum_stderr(axes: Axes, weights: np.ndarray, *parts: np.ndarray) -> np.ndarray:

@@ -59,7 +59,8 @@ def trend(
         expected, models_spread = models_trend(
             parts, forced if region is None else _forced_map(result, period)
         )
-        chance = parts.leftover.slow_spread**2 * (weights**2).sum(parts.time.dim) * parts.steps_per_year
+        own = parts.leftover_of(parts.internal) if parts.axes.pooled else parts.leftover
+        chance = own.slow_spread**2 * (weights**2).sum(parts.time.dim) * parts.steps_per_year
         conflict = (forced + internal - expected) / (chance + models_spread**2) ** 0.5
         variables["models_trend"] = described(expected, f"trend {years} of the models' pattern", units)
         variables["conflict"] = described(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from xforced import methods
+from xforced.archive.drivers import given_driver, own_driver, read_drivers
 from xforced.archive.execution import default_workers, execute
 from xforced.archive.grouping import Run, group_runs
 from xforced.archive.job import Job, Outcome
@@ -29,6 +30,7 @@ def decompose_files(
     output: PathLike,
     *,
     reference: PathLike | Iterable[PathLike] = (),
+    driver: PathLike | Iterable[PathLike] = (),
     scheduler: str | Client | None = None,
     workers: int | None = None,
     overwrite: bool = False,
@@ -44,6 +46,9 @@ def decompose_files(
         output: A folder for one `RUN_forced.nc` each. A name ending in `.nc` or `.zarr` makes all the inputs
             one run.
         reference: For method "scaled_ensemble": the files of an ensemble mean, or of stacked members.
+        driver: The files of a surface temperature or of its result, or of several runs' to match by their
+            attributes. Without any, a CMIP run of another variable is driven by its own `tas`, if the
+            archive has it.
         scheduler: The address or client of a dask cluster that sees the same files. None works locally.
         workers: Local processes. None is one for each core, as memory allows.
         overwrite: Replace existing results. An input is never replaced.
@@ -54,13 +59,19 @@ def decompose_files(
         An outcome for each run and each unreadable file, by name.
     """
     options = {"method": "unet", "freq": "year", **options}
-    references = tuple(
-        path for pattern in _listed(reference) for path in find_files(pattern) or [Path(pattern)]
+    references, driver_paths = (
+        tuple(path for pattern in _listed(given) for path in find_files(pattern) or [Path(pattern)])
+        for given in (reference, driver)
     )
-    methods.check_options(options["method"], options.get("model"), options.get("device"), references or None)
+    shared = {key: options.get(key) for key in ("model", "device")}
+    methods.check_options(
+        options["method"], **shared, reference=references or None, driver=driver_paths or None
+    )
+    if isinstance(options.get("variable"), list):
+        raise InputError("A result file holds one variable. Decompose each into a folder of its own.")
     if workers is not None and (workers < 1 or scheduler is not None):
         raise InputError("workers must be at least 1, and applies only when no scheduler is given.")
-    options["model"] = methods.pinned_model(options["method"], options.get("model"))
+    options["model"] = methods.pinned_model(options.get("model"))
 
     output = Path(output).expanduser().absolute()
     single = output.suffix in _SINGLE_OUTPUTS
@@ -72,14 +83,34 @@ def decompose_files(
     pieces, unreadable = _read_pieces(paths, options.get("variable"), progress)
     outcomes += unreadable.values()
     if not (pieces or outcomes):
-        raise InputError("There is nothing to decompose: the inputs are all results of xforced.")
+        variable = options.get("variable")
+        cause = (
+            f"no input has a variable {variable!r}" if variable else "the inputs are all results of xforced"
+        )
+        raise InputError(f"There is nothing to decompose: {cause}.")
 
     jobs = []
-    protected = {path.resolve() for path in (*(piece.path for piece in pieces), *unreadable, *references)}
+    protected = {
+        path.resolve()
+        for path in (*(piece.path for piece in pieces), *unreadable, *references, *driver_paths)
+    }
+    drivers = read_drivers(driver_paths)
     runs = [Run(output.stem, tuple(pieces))] if single and pieces else group_runs(pieces)
     for run in runs:
         target = output if single else output / f"{run.name}_forced.nc"
-        job = Job(run.name, tuple(run.paths), target, options, references, overwrite)
+        try:
+            driving = (
+                given_driver(run, drivers)
+                if drivers
+                else own_driver(run, paths)
+                if _is_drivable(options)
+                else None
+            )
+        except (InputError, OSError) as error:
+            outcomes.append(Outcome.failure(run.name, error))
+            continue
+        driven = () if driving is None else (tuple(driving.paths), driving.pieces[0].variable or None)
+        job = Job(run.name, tuple(run.paths), target, options, references, overwrite, *driven)
         lacking = [path.name for path in unreadable if single or run.may_include(path)]
         if lacking:
             outcomes.append(Outcome.failure(run.name, f"Its piece {lacking[0]} could not be read."))
@@ -97,6 +128,14 @@ def decompose_files(
         workers = 1 if alone else default_workers(len(jobs), largest * steps)
     outcomes += _run(jobs, scheduler, workers, progress)
     return sorted(outcomes, key=lambda outcome: outcome.name)
+
+
+def _is_drivable(options: dict[str, Any]) -> bool:
+    if options["model"] is None:
+        return "driver" in methods.METHODS[options["method"]].takes
+    from xforced.networks import registry
+
+    return "driver" in registry.load(options["model"]).inputs
 
 
 def _listed(paths: PathLike | Iterable[PathLike]) -> Iterable[PathLike]:

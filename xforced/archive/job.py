@@ -16,10 +16,12 @@ from typing import Any, Literal, NamedTuple
 
 import xarray as xr
 
+import xforced
 from xforced.archive.pieces import is_zarr
 from xforced.decomposition import FORMAT_ATTR, FORMAT_VERSION, decompose
 from xforced.errors import InputError
 from xforced.fields import open_run
+from xforced.methods import METHODS
 
 _DIGEST_ATTR = "xforced_inputs"
 _PARTIAL = ".partial"
@@ -51,6 +53,8 @@ class Job:
     options: Mapping[str, Any]
     reference: tuple[Path, ...]
     overwrite: bool
+    driver: tuple[Path, ...] = ()
+    driver_variable: str | None = None
 
     def run(self) -> Outcome:
         """Decompose and write. One run's failure must not stop the others, so none is raised."""
@@ -83,20 +87,24 @@ class Job:
 
     def _digest(self) -> str:
         """Tells a result that can be kept from one whose files or settings have changed since."""
-        files = [(path.name, *_fingerprint(path)) for path in (*self.paths, *self.reference)]
+        files = [(path.name, *_fingerprint(path)) for path in (*self.paths, *self.reference, *self.driver)]
         options = {key: value for key, value in self.options.items() if key != "device" and value is not None}
         options = {key: getattr(value, "sha256", value) for key, value in options.items()}
+        if "model" not in options and "model" in METHODS[options["method"]].takes:
+            options["model"] = (Path(xforced.__file__).parent / "data" / "registry.txt").read_text()
         return hashlib.sha256(repr((files, sorted(options.items()))).encode()).hexdigest()
 
     def _write(self) -> Outcome:
         attrs = {_DIGEST_ATTR: self._digest(), "source_files": "\n".join(path.name for path in self.paths)}
+        attrs |= {"driver_files": "\n".join(path.name for path in self.driver)} if self.driver else {}
         partial, variable = self._partial(), self.options.get("variable")
         try:
             with (
                 open_run(self.paths, variable) as run,
                 open_run(self.reference, variable) if self.reference else nullcontext() as ref,
+                open_run(self.driver, self.driver_variable) if self.driver else nullcontext() as driver,
             ):
-                result = decompose(run, reference=ref, **self.options)
+                result = decompose(run, reference=ref, driver=driver, **self.options)
                 _save(result.assign_attrs(attrs), partial, self.output.suffix == ".zarr")
             return self.settled() or self._publish(partial)
         finally:

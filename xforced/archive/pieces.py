@@ -8,9 +8,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from xforced.decomposition import FORMAT_ATTR
 from xforced.errors import InputError
-from xforced.fields import open_run, read_field
+from xforced.fields import identify_quantity, open_run, read_record
+from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.results import FORMAT_ATTR
 
 HISTORICAL = "historical"
 SCENARIO = re.compile(r"ssp\d{3}(-(over|lowNTCF(CH4)?))?|rcp\d{2}")
@@ -36,6 +37,8 @@ class Piece:
         experiment: The experiment, or "" if nothing names it.
         first_step: When it starts, in months since year 0.
         values: How many values its annual means have.
+        variable: The field's name.
+        is_temperature: Whether the field is a surface temperature.
     """
 
     path: Path
@@ -44,6 +47,13 @@ class Piece:
     experiment: str
     first_step: float
     values: int
+    variable: str = ""
+    is_temperature: bool = False
+
+    @property
+    def member(self) -> tuple[str, ...] | None:
+        """The part of `simulation` that all of a run's variables share."""
+        return self.simulation and self.simulation[: len(_MODEL + _MEMBER + _OTHER_FACETS) - 1]
 
 
 def find_files(pattern: str | os.PathLike[str]) -> list[Path]:
@@ -66,11 +76,11 @@ def _within(path: Path) -> list[Path]:
 
 
 def read_piece(path: Path, variable: str | None) -> Piece | None:
-    """Describe a file. None if it is one of our own results, which a glob may catch on a second go."""
+    """Describe a file. None if it holds other variables, or is a result that a glob caught on a second go."""
     with open_run(path, variable) as ds:
-        if FORMAT_ATTR in ds.attrs and variable not in ds.data_vars:
+        if variable not in ds.data_vars and (variable is not None or FORMAT_ATTR in ds.attrs):
             return None
-        field, attrs = read_field(ds, variable), ds.attrs
+        field, attrs = read_record(ds, variable), ds.attrs
     if field.time is None:
         raise InputError("It has no time axis. Leave it out.")
     years = field.time.years
@@ -96,4 +106,6 @@ def read_piece(path: Path, variable: str | None) -> Piece | None:
         str(attrs.get("experiment_id") or (named[-1] if named else "")),
         float(field.time.positions.min()),
         field.grid.size * len(set(years)),
+        str(field.data.name),
+        identify_quantity(field.data).name == SURFACE_TEMPERATURE,
     )

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, help="a folder, or a .nc or .zarr name if the inputs are one run")
     add("--variable", help="the field, if a file holds several")
     add("--method", default="unet", help="unet (the default), or a classical method such as global_mean")
-    add("--model", help="a model's name, path or URL (default: the shipped one)")
+    add("--model", help="a model's name, path or URL (default: the shipped one for the variable)")
     add("--device", help="a torch device such as cuda")
     add("--freq", choices=["year", "month"], default="year", help="the result's time step (default: year)")
     add("--reference-period", nargs=2, type=int, metavar=("FIRST", "LAST"), help="the zero line's years")
@@ -30,7 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the ensemble mean that scaled_ensemble scales",
     )
-    add("--member-dim", help="the dimension that sn_patterns pools")
+    add(
+        "--driver",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the temperature that drives the field (default: a CMIP run's own tas, if it can be found)",
+    )
+    add("--member-dim", help="the dimension of members that share one forced response")
     add("--plot", type=Path, metavar="FIGURE", help="draw a summary; of several runs, FIGURE_RUN.png each")
     add("--overwrite", action="store_true", help="replace existing results instead of resuming")
     add("--workers", type=int, help="local processes (default: one for each core, as memory allows)")
@@ -47,6 +54,7 @@ def run(args: argparse.Namespace) -> int:
         args.inputs,
         args.output,
         reference=args.reference,
+        driver=args.driver,
         scheduler=args.scheduler,
         workers=args.workers,
         overwrite=args.overwrite,

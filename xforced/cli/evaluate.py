@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--member-dim", metavar="DIM", help="the dimension that counts members, if its name does not show it")
     add("--model", help="for unet: a model's name, path or URL (default: the shipped one)")
     add("--reference", nargs="+", action="extend", metavar="FILE", help="what scaled_ensemble scales")
+    add("--driver", nargs="+", action="extend", metavar="FILE", help="the same members' temperature")
     add("-o", "--output", type=Path, metavar="FILE", help="write every score to this new NetCDF file")
 
 
@@ -30,20 +31,26 @@ def run(args: argparse.Namespace) -> int:
     """Score the methods and estimates, and print the table."""
     from xforced import skill
     from xforced.fields import open_run
+    from xforced.methods import METHODS
     from xforced.skill.scoring import stack_methods
     from xforced.skill.summaries import UNRESOLVED
 
     if args.output and args.output.exists():
         raise InputError(f"{args.output} exists. Remove it, or choose another name.")
     methods = args.method or (["unet"] * bool(args.model) if args.estimate else DEFAULT_METHODS)
-    for option, method in (("model", "unet"), ("reference", "scaled_ensemble")):
-        if getattr(args, option) and method not in methods:
-            raise InputError(f"--{option} applies to {method}. Add --method {method}.")
-    ensemble = _open_ensemble(args.inputs, args.variable, args.member_dim)
-    options = {
-        "unet": {"model": args.model},
-        "scaled_ensemble": {"reference": args.reference and open_run(args.reference)},
+    given = {
+        "model": args.model,
+        "reference": args.reference and open_run(args.reference),
+        "driver": args.driver
+        and _open_ensemble(args.driver, _temperature_in(args.driver[0]), args.member_dim),
     }
+    accepted = {name: METHODS[name].needs | METHODS[name].takes for name in METHODS}
+    for option in (option for option, value in given.items() if value is not None):
+        users = [name for name in METHODS if option in accepted[name]]
+        if not set(users) & set(methods):
+            raise InputError(f"--{option} applies to {users[0]}. Add --method {users[0]}.")
+    ensemble = _open_ensemble(args.inputs, args.variable, args.member_dim)
+    options = {name: {key: given[key] for key in given.keys() & keys} for name, keys in accepted.items()}
     shared = {"member_dim": args.member_dim, "regions": args.region}
     scores = {
         method: skill.equivalent_ensemble_size(ensemble, method=method, **shared, **options.get(method, {}))
@@ -63,6 +70,13 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _temperature_in(pattern: str) -> str | None:
+    from xforced.archive.drivers import read_drivers
+    from xforced.archive.pieces import find_files
+
+    return next((run.pieces[0].variable for run in read_drivers(find_files(pattern))), None)
+
+
 def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | None) -> xr.Dataset:
     """The members' annual anomalies, in memory, over the years that they share."""
     from xforced.archive.grouping import group_runs
@@ -74,7 +88,9 @@ def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | 
     paths = {path.resolve() for pattern in patterns for path in find_files(pattern)}
     runs = group_runs(filter(None, (read_piece(path, variable) for path in paths)))
     if not runs:
-        raise InputError("The inputs are all results of xforced. Pass the ensemble, and these as --estimate.")
+        raise InputError(
+            "The inputs lack that variable, or are all results of xforced, which go in --estimate."
+        )
     opened = [open_run(run.paths) for run in runs]
     kinds = {
         " ".join([str(ds.attrs.get("source_id", ds.attrs.get("model_id", ""))), run.pieces[-1].experiment])

@@ -2,6 +2,6 @@
 
 from xforced.decomposition.pipeline import MAX_VALUES, MAX_YEARS, decompose
 from xforced.decomposition.records import MIN_YEARS
-from xforced.decomposition.result import FORMAT_ATTR, FORMAT_VERSION
+from xforced.results import FORMAT_ATTR, FORMAT_VERSION
 
 __all__ = ["FORMAT_ATTR", "FORMAT_VERSION", "MAX_VALUES", "MAX_YEARS", "MIN_YEARS", "decompose"]

@@ -1,8 +1,7 @@
-"""The one place where labels come off a field and go back on."""
+"""From a labelled field and its options to an estimator's arrays, and back to a labelled result."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Hashable
 from functools import partial
 from typing import Any
@@ -11,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from xforced import methods
-from xforced.decomposition.records import MIN_YEARS, Parts, Splitter
+from xforced.decomposition.driver import driver_operands, temperature_name
+from xforced.decomposition.records import MIN_YEARS, Splitter
 from xforced.decomposition.reference import reference_mean
 from xforced.decomposition.result import labelled
 from xforced.errors import InputError
@@ -22,10 +22,15 @@ from xforced.fields import (
     conversion_factor,
     find_member_dim,
     identify_quantity,
-    read_field,
+    read_record,
     reference_years,
 )
+from xforced.fields.axes import choose_variable
+from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.results import POOLED_ATTR, Split
+
+Labelled = xr.DataArray | xr.Dataset
 
 MAX_YEARS = 5000
 MAX_VALUES = 1_200_000_000
@@ -42,27 +47,35 @@ def decompose(
     model: Any = None,
     reference_period: Any = None,
     freq: str = "year",
-    variable: Hashable | None = None,
+    variable: Hashable | list[Hashable] | None = None,
     device: Any = None,
     reference: xr.DataArray | xr.Dataset | None = None,
     member_dim: str | None = None,
-) -> xr.Dataset:
+    driver: Labelled | None = None,
+) -> Any:
     """Split a field into its forced response and its internal variability.
 
     Dimensions other than time and the grid broadcast, and each record is decomposed on its own. Gaps stay
     gaps, and dask input stays lazy.
 
     Args:
-        obj: An annual, monthly or daily field with at least 30 years of data, or a Dataset that holds it.
-        method: "unet", "polynomial", "lowpass", "global_mean", "lfca", "lim", "scaled_ensemble" or
-            "sn_patterns".
-        model: For "unet": a model's name, path or URL, or a `Model`. None is the shipped one.
+        obj: An annual, monthly or daily field or plain series with at least 30 years of data, or a Dataset
+            that holds it.
+        method: "unet", the default, is the network for global surface temperature and "driven" for all else.
+            The classical ones are "polynomial", "lowpass", "global_mean", "lfca", "lim", "scaled_ensemble"
+            and "sn_patterns".
+        model: A model's name, path or URL, or a `Model`. None is the shipped one that suits the variable.
         reference_period: The first and last year of the zero line. Estimation uses the whole record anyway.
         freq: "year" or "month".
-        variable: The field's name, if the Dataset holds several.
+        variable: The field's name, if the Dataset holds several. A list gives a DataTree with a node for
+            each, in which the temperature drives the others.
         device: For "unet": a torch device such as "cuda".
         reference: For "scaled_ensemble": the ensemble, or its mean, to scale. Any grid will do.
-        member_dim: For "sn_patterns": the dimension of the members, if it cannot be told by its name.
+        member_dim: The dimension of an ensemble's members, to estimate one forced response from them all.
+            Each keeps its own internal variability.
+        driver: The same run's surface temperature, as a field, a global-mean series or a result. Its grid and
+            time step may differ, and it must have the record's years and members. Without one, a variable
+            other than global temperature is taken to follow the forcing of its dates.
 
     Returns:
         `forced_response` and `internal_variability`, which sum to `anomaly` called with the same arguments,
@@ -72,9 +85,14 @@ def decompose(
         InputError: If the record is too short or too large, an axis cannot be identified, or the method
             does not suit the field.
     """
-    methods.check_options(method, model, device, reference)
-    field = read_field(obj, variable)
-    pooled = _pooled_dims(field, method, member_dim)
+    options = {"model": model, "device": device, "reference": reference, "driver": driver}
+    given = methods.check_options(method, **options)
+    if isinstance(variable, list):
+        shared = {"reference_period": reference_period, "freq": freq, "member_dim": member_dim}
+        return _decompose_several(obj, variable, method, shared | options)
+    field = read_record(obj, variable)
+    is_pooled = member_dim is not None or methods.METHODS[method].pools
+    pooled: list[Hashable] = [find_member_dim(field, member_dim)] if is_pooled else []
     _require_size(field, freq, pooled)
     stepped = anomalies(field, freq=freq)
     annual = stepped if freq == "year" else anomalies(field)
@@ -83,105 +101,81 @@ def decompose(
     in_reference = None if reference_period is None else reference_years(time.years, reference_period)
 
     quantity = identify_quantity(field.data)
-    model = methods.pinned_model(method, model)
-    build = partial(methods.build, method, grid=grid, quantity=quantity, model=model, device=device)
-    estimator = build(time.years) if reference is None else None
+    given |= {"member_dim"} if pooled else set()
+    setting = methods.Setting(time.years, grid, quantity, given, methods.pinned_model(model), device)
+    estimator = methods.build(method, setting)
     on_gpu = device is not None and not str(device).startswith("cpu")
     batch = max(1, (_GPU_BATCH_VALUES if on_gpu else _BATCH_VALUES) // (time.years.size * grid.size))
     kelvins = conversion_factor(quantity.units, "K") if quantity.name == SURFACE_TEMPERATURE else None
     alone = annual.data.size == time.years.size * grid.size
+    build = partial(_bound_to_years, method, setting)
     splitter = Splitter(
         build, estimator, time.years, grid, kelvins, alone, in_reference, None if pooled else batch
     )
 
-    core = [*pooled, time.dim, *grid.dims]
-    operands = {"records": _whole_records(annual.data.variable, core, batch)}
+    # Months get a private name, since the years lie along a dimension of the same one.
+    steps = time.dim if freq == "year" else "_month"
+    operands = {"records": Operand(annual.data.variable, [*pooled, time.dim])}
     if freq == "month":
-        operands["months"] = _whole_records(stepped.data.variable, core, batch)
+        operands["months"] = Operand(_renamed(stepped.data.variable, time.dim, steps), [*pooled, steps])
     if reference is not None:
-        operands["reference"] = _whole_records(reference_mean(reference, annual, variable), core, batch)
-    parts = _apply(splitter, operands, core, len(pooled), _time(stepped))
+        operands["reference"] = Operand(reference_mean(reference, annual, variable), [time.dim])
+    if driver is not None:
+        operands |= driver_operands(driver, annual, pooled, decompose)
+    sizes = {dim: field.data.sizes[dim] for dim in pooled} | {steps: len(_time(stepped).years)}
+    sizes |= {dim: field.data.sizes[dim] for dim in grid.dims}
+    days = _time(stepped).days.reshape(-1, 12) if freq == "month" else None
+    parts = apply_flat(
+        partial(_split, splitter, tuple(operands), days),
+        list(operands.values()),
+        [sizes] * len(Split._fields),
+        grid.dims,
+        batch=None if pooled else batch,
+    )
 
-    provenance = {"method": method, **(estimator.attrs if estimator else {})}
+    provenance = {"method": method, **estimator.attrs, **({POOLED_ATTR: str(pooled[0])} if pooled else {})}
+    provenance |= {"driven_by": "a given temperature"} if driver is not None else {}
+    parts = tuple(_renamed(part, steps, time.dim) for part in parts)
     return labelled(
         parts, stepped, obj, provenance, None if in_reference is None else time.years[in_reference]
     )
 
 
-def _apply(
-    splitter: Splitter, operands: dict[str, xr.Variable], core: list[Hashable], pooled: int, time: TimeAxis
-) -> tuple[xr.Variable, ...]:
-    """Run the splitter with one call, or one dask task, for all three parts."""
-    stepped = [("_month" if "months" in operands and dim == time.dim else dim) for dim in core]
-    if "months" in operands:
-        operands["months"] = xr.Variable(
-            ["_month" if dim == time.dim else dim for dim in operands["months"].dims], operands["months"].data
-        )
-    parts = xr.apply_ufunc(
-        _Kernel(splitter, tuple(operands), len(core), pooled, time.days if "months" in operands else None),
-        *operands.values(),
-        input_core_dims=[stepped if name == "months" else core for name in operands],
-        output_core_dims=[stepped] * len(Parts._fields),
-        dask="parallelized",
-        output_dtypes=[np.float32] * len(Parts._fields),
-    )
-    return tuple(
-        xr.Variable([time.dim if dim == "_month" else dim for dim in part.dims], part.data) for part in parts
-    )
+def _decompose_several(
+    obj: Labelled, names: list[Hashable], method: str, options: dict[str, Any]
+) -> xr.DataTree:
+    """The temperature first, so that its result can drive the rest."""
+    if not isinstance(obj, xr.Dataset) or not names:
+        raise InputError("A list of variables needs a Dataset, and at least one name.")
+    if options["model"] is not None or options["reference"] is not None:
+        raise InputError("model= and reference= suit one variable. Decompose each variable on its own.")
+    names, results = [choose_variable(obj, name) for name in names], {}
+    leader = temperature_name(obj, names)
+    if leader is not None and options["driver"] is None and "driver" in methods.METHODS[method].takes:
+        options["driver"] = results[leader] = decompose(obj, method, variable=leader, **options)
+    for name in (name for name in names if name not in results):
+        results[name] = decompose(obj, method, variable=name, **options)
+    return xr.DataTree.from_dict({str(name): results[name] for name in names})
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Kernel:
-    """Flattens blocks shaped (..., [member,] time, *grid) for the splitter, and restores their shape."""
-
-    splitter: Splitter
-    names: tuple[str, ...]
-    core_ndim: int
-    pooled: int
-    days: np.ndarray | None
-
-    __name__ = "decompose"
-
-    def __call__(self, *blocks: np.ndarray) -> tuple[np.ndarray, ...]:
-        given = dict(zip(self.names, blocks, strict=True))
-        records, years = given["records"], len(self.splitter.years)
-        cells = self.splitter.grid.size
-        members = records.shape[-self.core_ndim] if self.pooled else records.size // (years * cells)
-        reference = given["reference"].reshape(years, cells) if "reference" in given else None
-        ensembles = np.ascontiguousarray(records).reshape(-1, members, years, cells)
-        if self.days is None:
-            results = [self.splitter.annual(ensemble, reference) for ensemble in ensembles]
-        else:
-            months = given["months"].reshape(-1, members, years, 12, cells)
-            results = [
-                self.splitter.monthly(*pair, self.days.reshape(years, 12), reference)
-                for pair in zip(ensembles, months, strict=True)
-            ]
-        shape = given.get("months", records).shape
-        parts = results[0] if len(results) == 1 else map(np.stack, zip(*results, strict=True))
-        return tuple(part.reshape(shape) for part in parts)
+def _bound_to_years(method: str, setting: methods.Setting, years: np.ndarray) -> methods.Estimator:
+    return methods.build(method, setting._replace(years=years))
 
 
-def _whole_records(data: xr.Variable, core: list[Hashable], batch: int) -> xr.Variable:
-    """Rechunk dask data so that a chunk holds up to `batch` whole records."""
-    if data.chunks is None:
-        return data
-    chunks: dict[Hashable, int] = dict.fromkeys(core, -1)
-    for dim in reversed([dim for dim in data.dims if dim not in core]):
-        chunks[dim] = min(batch, data.sizes[dim])
-        batch //= chunks[dim]
-    return data.chunk(chunks)
+def _split(splitter: Splitter, names: tuple[str, ...], days: np.ndarray | None, *arrays: np.ndarray) -> Split:
+    """Split a batch of records, or the members of one ensemble, which share their companions."""
+    given = dict(zip(names, arrays, strict=True))
+    records, months = np.ascontiguousarray(given.pop("records")), given.pop("months", None)
+    companions = {
+        name: np.broadcast_to(each, (len(records), *each.shape[-2:])) for name, each in given.items()
+    }
+    if months is None or days is None:
+        return splitter.annual(records, companions)
+    return splitter.monthly(records, months.reshape(len(records), *days.shape, -1), days, companions)
 
 
-def _pooled_dims(field: Field, method: str, member_dim: str | None) -> list[Hashable]:
-    if method == "sn_patterns":
-        return [find_member_dim(field, member_dim)]
-    if member_dim is not None:
-        raise InputError(
-            f"member_dim= applies to method='sn_patterns'; {method!r} takes each member on its own. "
-            "Leave it out, or average the members first."
-        )
-    return []
+def _renamed(variable: xr.Variable, old: Hashable, new: Hashable) -> xr.Variable:
+    return xr.Variable([new if dim == old else dim for dim in variable.dims], variable.data)
 
 
 def _time(field: Field) -> TimeAxis:

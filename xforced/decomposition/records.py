@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,26 +14,22 @@ from xforced.fields import Grid
 from xforced.methods import Estimate, Estimator
 from xforced.methods.regression import mean_present
 from xforced.methods.seasonal import to_months
+from xforced.results import Shape, Split
+from xforced.uncertainty.errors import rebase_stderr
 
 MIN_YEARS = 30
 
-
-class Parts(NamedTuple):
-    """The variables of a result, each shaped like the anomalies."""
-
-    forced_response: np.ndarray
-    internal_variability: np.ndarray
-    forced_stderr: np.ndarray
+Companions = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Splitter:
     """Splits anomalies shaped (record, year, cell). Dask tasks hold one, so it must pickle."""
 
-    build: Callable[..., Estimator]
+    build: Callable[[np.ndarray], Estimator]
     """Binds the method to a span of years."""
-    estimator: Estimator | None
-    """The method bound to all the years, unless it has to wait for a reference."""
+    estimator: Estimator
+    """The method bound to all the years."""
     years: np.ndarray
     grid: Grid
     kelvins: float | None
@@ -45,19 +40,19 @@ class Splitter:
     batch: int | None
     """Records to an estimator call. None passes all at once, as the members of one ensemble."""
 
-    def annual(self, records: np.ndarray, reference: np.ndarray | None = None) -> Parts:
+    def annual(self, records: np.ndarray, companions: Companions) -> Split:
         """Split annual anomalies."""
-        forced, stderr = self._annual_estimate(records, reference)
+        forced, stderr = self._annual_estimate(records, companions)
         if self.in_reference is None:
-            return Parts(forced, records - forced, stderr)
+            return Split(forced, records - forced, stderr)
         forced -= mean_present(forced[:, self.in_reference], axis=1)[:, None]
         return _rebased_parts(records, forced, stderr, self.in_reference)
 
     def monthly(
-        self, records: np.ndarray, months: np.ndarray, days: np.ndarray, reference: np.ndarray | None = None
-    ) -> Parts:
+        self, records: np.ndarray, months: np.ndarray, days: np.ndarray, companions: Companions
+    ) -> Split:
         """Split monthly anomalies shaped (record, year, 12, cell), given their annual means."""
-        annual = self._annual_estimate(records, reference)
+        annual = self._annual_estimate(records, companions)
         in_reference = np.ones(len(self.years), bool) if self.in_reference is None else self.in_reference
         forced, stderr = (np.full_like(months, np.nan) for _ in range(2))
         for record, has_data in enumerate(~np.isnan(months).all(axis=(2, 3))):
@@ -72,7 +67,7 @@ class Splitter:
             )
         _keep_gaps(months, forced, stderr)
         if self.in_reference is None:
-            return Parts(forced, months - forced, stderr)
+            return Split(forced, months - forced, stderr)
         # A trend leaves December above January on average. Removing that would put a step at New Year.
         trend = np.nan_to_num(mean_present(np.gradient(annual.forced, axis=1)[:, in_reference], axis=1))
         lengths = days.mean(axis=0, dtype=np.float32) / days.sum(axis=1).mean(dtype=np.float32)
@@ -80,20 +75,19 @@ class Splitter:
         forced -= (mean_present(forced[:, in_reference], axis=1) - ramp)[:, None]
         return _rebased_parts(months, forced, stderr, in_reference)
 
-    def _annual_estimate(self, records: np.ndarray, reference: np.ndarray | None) -> Estimate:
+    def _annual_estimate(self, records: np.ndarray, companions: Companions) -> Estimate:
         """The forced response about its own mean, and its error about the reference period's."""
-        forced, stderr = self._screened_estimate(records, reference)
+        forced, stderr = self._screened_estimate(records, companions)
         _keep_gaps(records, forced, stderr)
         forced -= mean_present(forced, axis=1)[:, None]
         if self.in_reference is not None:
-            from xforced.uncertainty import rebase_stderr
-
-            for one_forced, one_stderr in zip(forced, stderr, strict=True):
-                if not np.isnan(one_forced[self.in_reference]).all():
-                    one_stderr[:] = rebase_stderr(one_forced, one_stderr, self.in_reference, self.grid.area)
+            shape = Shape.of(self.estimator.attrs)
+            for one, error in zip(forced, stderr, strict=True):
+                if not np.isnan(one[self.in_reference]).all():
+                    error[:] = rebase_stderr(one, error, self.in_reference, self.grid.area, shape)
         return Estimate(forced, stderr)
 
-    def _screened_estimate(self, records: np.ndarray, reference: np.ndarray | None) -> Estimate:
+    def _screened_estimate(self, records: np.ndarray, companions: Companions) -> Estimate:
         """Hide cells that never change from the method, or they would dilute the warming around them."""
         if self.alone and np.isnan(records).all():
             raise InputError(
@@ -103,27 +97,27 @@ class Splitter:
         if self.alone and self.in_reference is not None and np.isnan(records[:, self.in_reference]).all():
             raise InputError("The record has no data in the reference period. Choose other years.")
         if self.kelvins is None:
-            return self._estimate(records, reference)
+            return self._estimate(records, companions)
         for record in records:
             require_continuous(record, self.years, self.grid, self.kelvins)
         constant = constant_cells(records, self.kelvins, MIN_YEARS)[:, None]
         if not constant.any():
-            return self._estimate(records, reference)
-        estimate = self._estimate(np.where(constant, np.float32(np.nan), records), reference)
+            return self._estimate(records, companions)
+        estimate = self._estimate(np.where(constant, np.float32(np.nan), records), companions)
         np.copyto(estimate.forced, 0, where=constant)
         np.copyto(estimate.stderr, CONSTANT / self.kelvins, where=constant)
         return estimate
 
-    def _estimate(self, records: np.ndarray, reference: np.ndarray | None) -> Estimate:
+    def _estimate(self, records: np.ndarray, companions: Companions) -> Estimate:
         calls = self._calls(~np.isnan(records).all(axis=2))
         if calls == [(list(range(len(records))), slice(0, len(self.years)))]:
-            estimate = self._bound_to(calls[0][1], reference)(records)
+            estimate = self.estimator(records, **companions)
             return Estimate(*(np.require(part, np.float32, ["C", "W"]) for part in estimate))
         forced, stderr = (np.full(records.shape, np.nan, np.float32) for _ in range(2))
         for chosen, span in calls:
-            forced[chosen, span], stderr[chosen, span] = self._bound_to(span, reference)(
-                records[chosen, span]
-            )
+            estimator = self.estimator if span == slice(0, len(self.years)) else self.build(self.years[span])
+            own = {name: values[chosen, span] for name, values in companions.items()}
+            forced[chosen, span], stderr[chosen, span] = estimator(records[chosen, span], **own)
         return Estimate(forced, stderr)
 
     def _calls(self, has_data: np.ndarray) -> list[tuple[list[int], slice]]:
@@ -147,11 +141,6 @@ class Splitter:
             calls += [(alike[start : start + self.batch], span) for start in range(0, len(alike), self.batch)]
         return calls
 
-    def _bound_to(self, span: slice, reference: np.ndarray | None) -> Estimator:
-        if self.estimator is not None and span == slice(0, len(self.years)):
-            return self.estimator
-        return self.build(self.years[span], reference=None if reference is None else reference[span])
-
 
 def _keep_gaps(records: np.ndarray, *estimates: np.ndarray) -> None:
     gaps = np.isnan(records)
@@ -162,12 +151,12 @@ def _keep_gaps(records: np.ndarray, *estimates: np.ndarray) -> None:
 
 def _rebased_parts(
     records: np.ndarray, forced: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray
-) -> Parts:
+) -> Split:
     """Move the records' zero line to where `forced` has it. Cells with no data there have no anomaly."""
     internal = records - mean_present(records[:, in_reference], axis=1)[:, None]
     internal -= forced
     _keep_gaps(internal, forced, stderr)
-    return Parts(forced, internal, stderr)
+    return Split(forced, internal, stderr)
 
 
 def _span(has_data: np.ndarray) -> slice:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields import Field, anomalies, find_member_dim, identify_quantity, read_field, regrid
+from xforced.fields import Field, anomalies, find_member_dim, identify_quantity, read_record, regrid
 from xforced.methods.gaps import align_members
 from xforced.methods.regression import mean_present
 
@@ -25,7 +25,7 @@ def reference_mean(
     name = variable or record.data.name
     offered = [one for one in (name, "forced_response") if one in getattr(reference, "data_vars", ())]
     try:
-        field = anomalies(read_field(reference, next(iter(offered), None)))
+        field = anomalies(read_record(reference, next(iter(offered), None)))
     except InputError as error:
         raise InputError(f"The reference cannot be read. {error}") from None
     assert field.time is not None and record.time is not None
@@ -40,7 +40,7 @@ def reference_mean(
         )
 
     data = field.data.isel({field.time.dim: slice(need[0] - have[0], need[-1] - have[0] + 1)})
-    others = [dim for dim in data.dims if dim not in (field.time.dim, *field.grid.dims)]
+    others = field.record_dims
     if len(several := [dim for dim in others if data.sizes[dim] > 1]) > 1:
         raise InputError(f"The reference must be one ensemble, but it has dimensions {several}. Select one.")
     data = data.squeeze([dim for dim in others if dim not in several], drop=True)
@@ -57,6 +57,8 @@ def reference_mean(
             dask="parallelized",
             output_dtypes=[np.float32],
         )
+    if not _same_grid(field, record) and not (field.grid.dims and record.grid.dims):
+        raise InputError("A plain series and a field cannot be scaled to each other. Give two of a kind.")
     data = data if _same_grid(field, record) else regrid(data, record.grid)
     grid_dims = field.grid.dims if _same_grid(field, record) else record.grid.dims
     values = data.transpose(field.time.dim, *grid_dims).data
@@ -69,6 +71,8 @@ def _ensemble_mean(members: np.ndarray) -> np.ndarray:
 
 
 def _same_grid(one: Field, other: Field) -> bool:
+    if not (one.grid.dims and other.grid.dims):
+        return one.grid.dims == other.grid.dims
     try:
         one.grid.require_same(other.grid)
     except InputError:

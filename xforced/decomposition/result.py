@@ -8,17 +8,24 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xforced.decomposition.records import Parts
 from xforced.fields import Field, with_history
+from xforced.fields.quantity import FORCED_RESPONSE_OF
+from xforced.results import FORMAT_ATTR, FORMAT_VERSION, POOLED_ATTR, SHAPE_ATTR, Split
 
-FORMAT_ATTR = "xforced_format"
-FORMAT_VERSION = 1
-
-_LONG_NAMES = ("forced response of", "internal variability of", "standard error of the forced response of")
+_LONG_NAMES = (FORCED_RESPONSE_OF, "internal variability of", "standard error of the forced response of")
 # Global attributes that describe the input file and would be false of a result.
 _STALE = {
     *("tracking_id", "creation_date", "frequency", "table_id", "variable_id", "external_variables"),
-    *("title", "reference_period", "coordinates"),
+    *(
+        "title",
+        "reference_period",
+        "coordinates",
+        "driven_by",
+        "model_name",
+        "model_sha256",
+        POOLED_ATTR,
+        SHAPE_ATTR,
+    ),
 }
 
 
@@ -37,11 +44,13 @@ def labelled(
     )
     coords = {name: coord.variable for name, coord in data.coords.items()} | anomalies.bounds
     shared = {key: value for key, value in data.attrs.items() if key != "history"} | whole | period
+    # The analyses need these, and a variable keeps its attributes more often than a Dataset does.
+    shared |= {key: provenance[key] for key in (POOLED_ATTR, SHAPE_ATTR) if key in provenance}
     if (mapping := shared.pop("grid_mapping", None)) in getattr(source, "variables", source.coords):
         coords[mapping], shared["grid_mapping"] = source[mapping].variable, mapping
 
     variables = {}
-    for name, long_name, part in zip(Parts._fields, _LONG_NAMES, parts, strict=True):
+    for name, long_name, part in zip(Split._fields, _LONG_NAMES, parts, strict=True):
         attrs = shared | {"long_name": f"{long_name} {shared['long_name']}"}
         variables[name] = xr.Variable(data.dims, part.transpose(*data.dims).data, attrs)
     variables["forced_response"].attrs["ancillary_variables"] = "forced_stderr"
@@ -58,7 +67,9 @@ def labelled(
         **period,
     }
     attrs |= {"title": f"Forced response and internal variability of {shared['long_name']}"}
-    settings = ", ".join(f"{key}={value}" for key, value in {**provenance, **period}.items())
+    settings = ", ".join(
+        f"{key}={value}" for key, value in {**provenance, **period}.items() if key != SHAPE_ATTR
+    )
     result = xr.Dataset(variables, coords, with_history(attrs, f"decompose({settings})"))
     result.attrs[FORMAT_ATTR] = FORMAT_VERSION
     for coord in result.coords.values():

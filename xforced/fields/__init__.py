@@ -1,11 +1,12 @@
 """All knowledge of CF conventions: axes, time, anomalies, grids, regridding and quantities."""
 
 from xforced.fields.applying import apply_weights
+from xforced.fields.axes import is_member_dim
 from xforced.fields.baseline import anomalies, anomaly, reference_years
-from xforced.fields.field import Field, read_field
+from xforced.fields.field import Field, read_field, read_record
 from xforced.fields.grid import Grid
 from xforced.fields.joining import join_pieces
-from xforced.fields.members import find_member_dim, is_member_dim
+from xforced.fields.members import find_member_dim
 from xforced.fields.metadata import with_history
 from xforced.fields.quantity import Quantity, identify_quantity
 from xforced.fields.regridding import regrid
@@ -30,6 +31,7 @@ __all__ = [
     "join_pieces",
     "open_run",
     "read_field",
+    "read_record",
     "reference_years",
     "regrid",
     "weights",

@@ -35,6 +35,10 @@ _TIME_NAMES = ("time", "year", "years", "valid_time", "date", "t", "time_counter
 _VERTICAL_NAMES = (
     r"p?lev(el)?s?|pressure(_level)?|isobaricinhpa|height|altitude|depth[tuvw]?|olevel|z|zlev|z_t"
 )
+_MEMBER_NAMES = {
+    *("member", "members", "member_id", "realization", "realisation", "variant_label"),
+    *("run", "runs", "ens", "ensemble", "ensemble_member", "number"),
+}
 _NOT_GEOGRAPHIC = ("grid_", "projection_")
 
 
@@ -70,6 +74,23 @@ def find_horizontal(
         key=lambda name: (name in ds.dims, name in listed.split(), str(name).lower() in _NAMES[axis]),
         default=None,
     )
+
+
+def scalar_name(obj: xr.DataArray | xr.Dataset, axis: Horizontal) -> Hashable | None:
+    """The name of a latitude or longitude that selecting a point or a row has left as a scalar."""
+    scalars = (name for name, coord in obj.coords.items() if not coord.dims and coord.dtype.kind in "fiu")
+    return next((name for name in scalars if _is_horizontal(name, obj[name].variable, axis)), None)
+
+
+def scalar_position(obj: xr.DataArray, axis: Horizontal) -> float:
+    """Its value, or NaN."""
+    name = scalar_name(obj, axis)
+    return np.nan if name is None else float(obj[name])
+
+
+def is_member_dim(coord: xr.DataArray) -> bool:
+    """Whether a dimension is named or marked as counting members."""
+    return str(coord.name).lower() in _MEMBER_NAMES or coord.attrs.get("standard_name") == "realization"
 
 
 def is_vertical(coord: xr.DataArray) -> bool:
@@ -125,22 +146,23 @@ def find_bounds(ds: xr.Dataset, name: Hashable) -> Hashable | None:
 
 
 def field_names(ds: xr.Dataset) -> list[Hashable]:
-    """The data variables that are maps, leaving out masks and areas if others change in time."""
+    """The data variables that are maps, less masks and areas if others change in time; or else series."""
     helpers: set[Hashable] = {find_bounds(ds, name) for name in ds.variables}
     for variable in ds.variables.values():
         for key in ("ancillary_variables", "cell_measures"):
             helpers.update(str(variable.attrs.get(key, "")).split())
-    maps, find = [], cache(partial(find_horizontal, ds))
+    numbers, maps, find = [], [], cache(partial(find_horizontal, ds))
     for name in ds.data_vars:
         variable = ds.variables[name]
         if name in helpers or variable.dtype.kind not in "fiu":
             continue
+        numbers.append(name)
         axes = [find(variable.dims, axis) for axis in ("latitude", "longitude")]
         if (None not in axes and name not in axes) or "grid_mapping" in variable.attrs | variable.encoding:
             maps.append(name)
     time = find_time(ds)
     time_dims = set() if time is None else set(ds[time].dims)
-    return [name for name in maps if time_dims & set(ds[name].dims)] or maps
+    return [name for name in maps or numbers if time_dims & set(ds[name].dims)] or maps
 
 
 def choose_variable(ds: xr.Dataset, variable: Hashable | None) -> Hashable:

@@ -65,7 +65,7 @@ def anomalies(field: Field, reference_period: Any = None, freq: str = "year") ->
         raise InputError(
             "The record is annual, so it has no monthly anomalies. Use freq='year' or monthly data."
         )
-    years = _whole_years(time)
+    years = whole_years(time)
     in_reference = reference_years(years, reference_period)
 
     data = field.data
@@ -106,7 +106,7 @@ def reference_years(years: np.ndarray, reference_period: Any) -> np.ndarray:
     return inside
 
 
-def _whole_years(time: TimeAxis) -> np.ndarray:
+def whole_years(time: TimeAxis) -> np.ndarray:
     """Every year from the first that the record spans in full to the last."""
     if time.step == "year":
         return np.arange(time.years.min(), time.years.max() + 1)

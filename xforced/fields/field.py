@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Hashable
 from functools import reduce
 
-import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
@@ -15,6 +14,9 @@ from xforced.fields.axes import (
     find_bounds,
     find_horizontal,
     find_time,
+    is_member_dim,
+    is_vertical,
+    scalar_position,
     with_true_coordinates,
 )
 from xforced.fields.grid import Grid, read_grid
@@ -38,6 +40,23 @@ class Field:
     grid: Grid
     time: TimeAxis | None
     bounds: dict[Hashable, xr.Variable] = dataclasses.field(default_factory=dict)
+
+    @property
+    def record_dims(self) -> list[Hashable]:
+        """The dimensions, such as member, along which it holds separate records."""
+        own = (*self.grid.dims, self.time and self.time.dim)
+        return [dim for dim in self.data.dims if dim not in own]
+
+
+def read_record(obj: xr.DataArray | xr.Dataset, variable: Hashable | None = None) -> Field:
+    """`read_field` of a field or of plain series. What looks like a map must have a grid that can be read."""
+    field = read_field(obj, variable, gridded=False)
+    numbered = [
+        dim
+        for dim in field.record_dims
+        if (coord := field.data[dim]).dtype.kind in "fiu" and not (is_member_dim(coord) or is_vertical(coord))
+    ]
+    return read_field(obj, variable) if len(numbered) > 1 and not field.grid.dims else field
 
 
 def read_field(
@@ -73,7 +92,7 @@ def read_field(
         listed = data.encoding.get("coordinates") or data.attrs.get("coordinates", "")
         grid = read_grid(ds, data.dims, str(listed))
     else:
-        grid = Grid((), np.array(np.nan), np.array(np.nan), {})
+        grid = Grid.at(*(scalar_position(data, axis) for axis in ("latitude", "longitude")))
     time_name = find_time(data)
     if time_name is not None and set(data[time_name].dims) & set(grid.dims):
         time_name = None

@@ -17,6 +17,9 @@ from xforced.fields.axes import Horizontal, find_bounds, find_horizontal
 from xforced.fields.cells import TOLERANCE, Cells, axis_cells, wrapped
 from xforced.fields.storage import load_labels
 
+# So few scattered points tile no surface. They are stations, which count alike.
+_FEWEST_TO_TILE, _STATION_STERADIANS = 30, 1e-6
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grid:
@@ -51,6 +54,13 @@ class Grid:
             ),
         }
         return cls(("lat", "lon"), y, x, coords)
+
+    @classmethod
+    def at(cls, lat: float, lon: float) -> Grid:
+        """The single cell, with no dimensions, of a plain series. Its place is NaN unless wholly known."""
+        is_placed = abs(lat) <= 90 and abs(lon) <= 720
+        y, x = (np.array(value if is_placed else np.nan) for value in (lat, lon))
+        return cls((), y, x, {})
 
     @classmethod
     def regular(cls, degrees: float) -> Grid:
@@ -113,6 +123,8 @@ class Grid:
 
     @cached_property
     def _steradians(self) -> np.ndarray:
+        if not self.rectilinear and self.corners is None and self.y.ndim < 2 and self.size < _FEWEST_TO_TILE:
+            return np.full(self.size, _STATION_STERADIANS)
         if not self.rectilinear:
             return sphere.cell_areas(sphere.unit_vectors(self.y, self.x), self.corners)
         rows, columns = self.axes

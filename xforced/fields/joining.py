@@ -59,7 +59,7 @@ def join_pieces(pieces: Mapping[str, xr.Dataset]) -> xr.Dataset:
 def _describe(piece: xr.Dataset, time: Hashable) -> dict[str, Any]:
     """What the pieces of one run have in common."""
     names = sorted(field_names(piece), key=str)
-    grid = read_field(piece, next(iter(names), None), dated=False).grid
+    grid = read_field(piece, next(iter(names), None), dated=False, gridded=False).grid
     extra = {dim for name in names for dim in piece[name].dims} - {*piece[time].dims, *grid.dims}
     stamps = piece.variables[time]
     calendar = calendar_of(stamps.values) if holds_dates(stamps) else stamps.attrs.get("units")
@@ -68,7 +68,7 @@ def _describe(piece: xr.Dataset, time: Hashable) -> dict[str, Any]:
         **{key: str(piece.attrs[key]) for key in _IDENTITY if key in piece.attrs},
         "variables": names,
         "units": [parse_units(piece[name].attrs.get("units", ""))[0] for name in names],
-        "grid": grid,
+        **({"grid": grid} if grid.dims else {}),
         "dimensions": {dim: piece[dim].values.tolist() for dim in extra} | dict.fromkeys(grid.dims, "..."),
         "calendar": "standard" if calendar in GREGORIAN else calendar,
         **({} if step == "other" else {"time step": step}),

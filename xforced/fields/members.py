@@ -4,21 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-import xarray as xr
-
 from xforced.errors import InputError
-from xforced.fields.axes import is_vertical
+from xforced.fields.axes import is_member_dim, is_vertical
 from xforced.fields.field import Field
-
-_NAMES = {
-    *("member", "members", "member_id", "realization", "realisation", "variant_label"),
-    *("run", "runs", "ens", "ensemble", "ensemble_member", "number"),
-}
-
-
-def is_member_dim(coord: xr.DataArray) -> bool:
-    """Whether a dimension is named or marked as counting members."""
-    return str(coord.name).lower() in _NAMES or coord.attrs.get("standard_name") == "realization"
 
 
 def find_member_dim(field: Field, member_dim: Hashable | None = None) -> str:
@@ -28,9 +16,7 @@ def find_member_dim(field: Field, member_dim: Hashable | None = None) -> str:
         InputError: If there is no such dimension, or more than one.
     """
     data = field.data
-    others = [
-        d for d in data.dims if d not in field.grid.dims and (field.time is None or d != field.time.dim)
-    ]
+    others = field.record_dims
     if member_dim is not None:
         if member_dim not in others:
             raise InputError(

@@ -15,6 +15,7 @@ from xforced.fields.units import parse_units
 
 SURFACE_TEMPERATURE = "surface_temperature"
 UNKNOWN = "unknown"
+FORCED_RESPONSE_OF = "forced response of"
 
 # Patterns for a whole standard name, a whole variable name, and part of a long name.
 _KNOWN = {
@@ -76,8 +77,10 @@ def identify_quantity(data: xr.DataArray) -> Quantity:
     attrs = data.attrs
     standard = str(attrs.get("standard_name") or attrs.get("anomaly_of", "")).strip().removesuffix("_anomaly")
     name = "" if data.name in (None, "__xarray_dataarray_variable__") else str(data.name)
-    short = re.sub(r"_?anom(aly|alies)?$", "", name.lower())
     long_name = str(attrs.get("long_name", "")).lower()
+    if long_name.startswith(FORCED_RESPONSE_OF):  # a result keeps the field's name only here
+        name = long_name = long_name.removeprefix(FORCED_RESPONSE_OF).strip().removesuffix(" anomaly")
+    short = re.sub(r"_?anom(aly|alies)?$", "", name.lower())
     units, kind, _ = parse_units(attrs.get("units", attrs.get("unit", "")))
     standard = "" if standard in ("unknown", "temperature") else standard
 

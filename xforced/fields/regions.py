@@ -101,7 +101,7 @@ def named_weights(grid: Grid, regions: Regions | None = None) -> tuple[list[str]
 @lru_cache(maxsize=8)
 def land_fraction(grid: Grid) -> np.ndarray:
     """Return the share of each cell that is land, from NOAA's GLOBE data averaged to 1°."""
-    return onto(grid, Grid.regular(1), _one_degree_land())
+    return _onto(grid, Grid.regular(1), _one_degree_land())
 
 
 @cache
@@ -110,8 +110,7 @@ def _one_degree_land() -> np.ndarray:
         return np.load(file)["percent"].ravel() / 100
 
 
-def onto(grid: Grid, source: Grid, values: np.ndarray) -> np.ndarray:
-    """Move complete values, whose first axis runs over the cells of `source`, to a grid."""
+def _onto(grid: Grid, source: Grid, values: np.ndarray) -> np.ndarray:
     return weights(source, grid, "conservative" if grid.rectilinear else "bilinear") @ values
 
 
@@ -200,7 +199,7 @@ def _mask_share(grid: Grid, mask: xr.DataArray) -> np.ndarray:
     source = read_field(share, dated=False).grid
     if extra := [str(dim) for dim in share.dims if dim not in source.dims]:
         raise InputError(f"A mask is one map, but this one also has {', '.join(extra)}. Select one step.")
-    return onto(grid, source, share.transpose(*source.dims).values.ravel())
+    return _onto(grid, source, share.transpose(*source.dims).values.ravel())
 
 
 def _shares_axes(mask: xr.DataArray, template: xr.DataArray) -> bool:

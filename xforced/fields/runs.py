@@ -89,7 +89,7 @@ def _normalised(source: xr.Dataset) -> xr.Dataset:
     ds, time = with_dates(source).copy(), find_time(source)
     for name in field_names(source):
         time_dim = None if time is None else ds[time].dims[0]
-        data = chunk_as_stored(ds[name], time_dim, read_field(ds, name, dated=False).grid.dims)
+        data = chunk_as_stored(ds[name], time_dim, read_field(ds, name, dated=False, gridded=False).grid.dims)
         data = merge_expver(data)
         listed = {key: value for key, value in ds[name].encoding.items() if key == "coordinates"}
         ds[name] = xr.Variable(data.dims, data.data, unpacked(data.attrs), listed)

@@ -2,74 +2,65 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from xforced.errors import InputError
+from xforced.methods import default, driven
 from xforced.methods.global_mean import GlobalMean
 from xforced.methods.lfca import LFCA
 from xforced.methods.lim import LIM
 from xforced.methods.per_cell import Lowpass, Polynomial
-from xforced.methods.protocol import Estimate, Estimator
+from xforced.methods.pooling import OnMean
+from xforced.methods.protocol import Estimate, Estimator, Method, Setting
 from xforced.methods.scaled_ensemble import ScaledEnsemble
 from xforced.methods.sn_patterns import SignalToNoisePatterns
 
-if TYPE_CHECKING:
-    from xforced.fields import Grid, Quantity
+__all__ = ["METHODS", "Estimate", "Estimator", "Setting", "build", "check_options", "pinned_model"]
 
-__all__ = ["METHODS", "Estimate", "Estimator", "build", "check_options", "pinned_model"]
-
-_CLASSICAL = {
-    "polynomial": Polynomial,
-    "lowpass": Lowpass,
-    "global_mean": GlobalMean,
-    "lfca": LFCA,
-    "lim": LIM,
-    "sn_patterns": SignalToNoisePatterns,
+METHODS = {
+    "unet": Method(default.build, takes=frozenset({"model", "device", "driver"})),
+    "driven": Method(driven.build, takes=frozenset({"model", "driver"})),
+    "polynomial": Method(Polynomial.bind),
+    "lowpass": Method(Lowpass.bind),
+    "global_mean": Method(GlobalMean.bind),
+    "lfca": Method(LFCA.bind),
+    "lim": Method(LIM.bind),
+    "sn_patterns": Method(SignalToNoisePatterns.bind, pools=True),
+    "scaled_ensemble": Method(ScaledEnsemble.bind, needs=frozenset({"reference"})),
 }
-METHODS = ("unet", *_CLASSICAL, "scaled_ensemble")
+
+_PURPOSES = {
+    "model": "It names pretrained weights.",
+    "device": "It says where the network runs.",
+    "driver": "It is the temperature whose forced change the field follows.",
+    "reference": "It is the ensemble, or its mean, to scale. To move the zero line, use reference_period=.",
+}
 
 
-def check_options(method: str, model: object = None, device: object = None, reference: object = None) -> None:
-    """Refuse an unknown method, and options that it needs and lacks or would ignore."""
-    if method not in METHODS:
-        raise InputError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
-    if method != "unet" and (model is not None or device is not None):
-        raise InputError(f"model= and device= apply to method='unet', not {method!r}. Leave them out.")
-    if method != "scaled_ensemble" and reference is not None:
-        raise InputError(
-            "reference= is the ensemble that method='scaled_ensemble' scales. "
-            "To move the zero line, use reference_period=."
-        )
-    if method == "scaled_ensemble" and reference is None:
-        raise InputError("method='scaled_ensemble' needs reference=, an ensemble or its mean, to scale.")
+def check_options(name: str, **options: object) -> frozenset[str]:
+    """Refuse an unknown method, and options that it needs and lacks or would ignore. Return those given."""
+    if name not in METHODS:
+        raise InputError(f"Unknown method {name!r}. Choose one of: {', '.join(METHODS)}.")
+    method, given = METHODS[name], frozenset(key for key, value in options.items() if value is not None)
+    for option in sorted(given - method.needs - method.takes):
+        users = " or ".join(repr(key) for key, one in METHODS.items() if option in one.needs | one.takes)
+        raise InputError(f"{option}= applies to method={users}, not {name!r}. {_PURPOSES[option]}")
+    for option in sorted(method.needs - given):
+        raise InputError(f"method={name!r} needs {option}=. {_PURPOSES[option]}")
+    return given
 
 
-def pinned_model(method: str, model: Any) -> Any:
+def pinned_model(model: Any) -> Any:
     """A small, picklable reference to one exact model, fetched now so that workers need not race for it."""
-    if method != "unet":
+    if model is None:
         return None
     from xforced.networks import registry
 
     return registry.resolve(model)
 
 
-def build(
-    method: str,
-    years: np.ndarray,
-    grid: Grid,
-    quantity: Quantity,
-    model: Any = None,
-    device: Any = None,
-    reference: np.ndarray | None = None,
-) -> Estimator:
-    """Bind a method to consecutive years and a grid. `reference` is shaped (year, cell) on both."""
-    check_options(method, model, device, reference)
-    if method == "unet":
-        from xforced.methods import unet
-
-        return unet.build(years, grid, quantity, model, device)
-    if reference is not None:
-        return ScaledEnsemble(years, grid.area, quantity, reference)
-    return _CLASSICAL[method](years, grid.area, quantity)
+def build(name: str, setting: Setting) -> Estimator:
+    """Bind a method. With "member_dim" among the options given, the records of a call are one ensemble."""
+    method = METHODS[name]
+    estimator = method.build(setting)
+    return OnMean(estimator) if "member_dim" in setting.given and not method.pools else estimator

@@ -2,40 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from xforced.methods.protocol import Estimate
+from xforced.methods.protocol import Estimate, Setting
 from xforced.methods.regression import Fit, regress
 
 if TYPE_CHECKING:
     from xforced.fields import Quantity
 
 
-@dataclass(frozen=True, eq=False)
-class Classical:
+class EachRecord:
     """A method that fits each record on its own."""
+
+    estimate: Callable[..., Estimate]
+    """The forced response in one record shaped (year, cell), given its companions by name."""
+
+    def __call__(self, records: np.ndarray, **companions: np.ndarray) -> Estimate:
+        fits = [
+            self.estimate(record, **{name: values[row] for name, values in companions.items()})
+            for row, record in enumerate(records)
+        ]
+        if len(fits) == 1:
+            return Estimate(fits[0].forced[None], fits[0].stderr[None])
+        return Estimate(np.stack([fit.forced for fit in fits]), np.stack([fit.stderr for fit in fits]))
+
+
+@dataclass(frozen=True, eq=False)
+class Classical(EachRecord):
+    """One that learns nothing beforehand."""
 
     years: np.ndarray
     area: np.ndarray
     quantity: Quantity
 
+    @classmethod
+    def bind(cls, setting: Setting) -> Self:
+        return cls(setting.years, setting.grid.area, setting.quantity)
+
     @property
     def attrs(self) -> Mapping[str, str]:
         return {}
-
-    def __call__(self, records: np.ndarray) -> Estimate:
-        fits = [self.estimate(record) for record in records]
-        if len(fits) == 1:
-            return Estimate(fits[0].forced[None], fits[0].stderr[None])
-        return Estimate(np.stack([fit.forced for fit in fits]), np.stack([fit.stderr for fit in fits]))
-
-    def estimate(self, record: np.ndarray) -> Estimate:
-        """The forced response in one record shaped (year, cell)."""
-        raise NotImplementedError
 
 
 def as_estimate(fit: Fit) -> Estimate:

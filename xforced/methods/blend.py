@@ -34,6 +34,6 @@ class Blend:
     def attrs(self) -> Mapping[str, str]:
         return {**self.network.attrs, "model_regression_share": str(self.share)}
 
-    def __call__(self, records: np.ndarray) -> Estimate:
+    def __call__(self, records: np.ndarray, **_: np.ndarray) -> Estimate:
         parts = zip(self.network(records), self.regression(records), strict=True)
         return Estimate(*((1 - self.share) * learned + self.share * plain for learned, plain in parts))

@@ -45,7 +45,7 @@ class Paper:
     device: str
     attrs: Mapping[str, str]
 
-    def __call__(self, records: np.ndarray) -> Estimate:
+    def __call__(self, records: np.ndarray, **_: np.ndarray) -> Estimate:
         network = registry.load(self.model, self.device).network
         years, lost = self.years[self.window], network.years_lost_at_each_end
         first, last = network.reference_period or (years[0], years[-1])

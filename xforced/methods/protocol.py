@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from xforced.fields import Grid, Quantity
+    from xforced.networks.registry import Reference
 
 
 class Estimate(NamedTuple):
@@ -15,15 +19,43 @@ class Estimate(NamedTuple):
     stderr: np.ndarray
 
 
+class Setting(NamedTuple):
+    """All that is known of the records before any is read."""
+
+    years: np.ndarray
+    """Consecutive."""
+    grid: Grid
+    quantity: Quantity
+    given: frozenset[str] = frozenset()
+    """The names of the options that the user gave."""
+    model: Reference | None = None
+    device: str | None = None
+
+
 class Estimator(Protocol):
-    """A method bound to one grid and one span of consecutive years. It must pickle, to reach dask workers."""
+    """A method bound to one setting. It must pickle, to reach dask workers."""
 
     @property
     def attrs(self) -> Mapping[str, str]:
         """Provenance to record on the result."""
 
-    def __call__(self, records: np.ndarray) -> Estimate:
+    def __call__(self, records: np.ndarray, **companions: np.ndarray) -> Estimate:
         """Estimate the forced response in float32 anomalies shaped (record, year, cell), with NaN in gaps.
 
-        Each cell has zero mean over the years it has. `records` must be left unchanged.
+        Each cell has zero mean over the years it has. Nothing that is passed may be changed. Companions are
+        shaped (record, year, ...), and come only with the option that makes them:
+
+        - `reference`: a forced response (cell) from `reference=`.
+        - `warming`: the global forced and internal temperature (2) in K, from `driver=`.
+        - `local` and `local_stderr`: the driver's forced response (cell), if the records are temperatures.
         """
+
+
+class Method(NamedTuple):
+    """How to bind a method, and the options of `decompose` that it cannot do without or may be given."""
+
+    build: Callable[[Setting], Estimator]
+    needs: frozenset[str] = frozenset()
+    takes: frozenset[str] = frozenset()
+    pools: bool = False
+    """Whether it takes all the members in one call. Any other method is given their mean."""

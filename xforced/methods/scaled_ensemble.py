@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from xforced.errors import InputError
@@ -16,18 +14,12 @@ from xforced.methods.smoothing import spline, stiffness
 _PATTERN_ERROR_PERIOD = 40
 
 
-@dataclass(frozen=True, eq=False)
 class ScaledEnsemble(Classical):
-    """Scale the reference by the regression of the record's area mean on its own.
+    """Scale the reference by the regression of the record's area mean on its own."""
 
-    `reference` is shaped (year, cell), on the record's years and grid.
-    """
-
-    reference: np.ndarray
-
-    def estimate(self, record: np.ndarray) -> Estimate:
+    def estimate(self, record: np.ndarray, reference: np.ndarray) -> Estimate:
         present = ~np.isnan(record)
-        forced = np.where(present, self.reference, np.float32(np.nan))
+        forced = np.where(present, reference, np.float32(np.nan))
         if uncovered := np.count_nonzero(np.isnan(forced) & present):
             raise InputError(
                 f"The reference is missing at {uncovered:,} values that the record has. Give a reference "

@@ -21,7 +21,7 @@ class SignalToNoisePatterns(Classical):
     The records of one call are the members of one ensemble, and all get the same forced response.
     """
 
-    def __call__(self, records: np.ndarray) -> Estimate:
+    def __call__(self, records: np.ndarray, **_: np.ndarray) -> Estimate:
         members = len(records)
         if members < 2:
             raise InputError(

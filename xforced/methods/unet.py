@@ -10,65 +10,43 @@ import numpy as np
 import torch
 
 from xforced.errors import InputError
-from xforced.fields import Grid, Quantity
-from xforced.methods import paper
+from xforced.fields import Grid
+from xforced.methods import driven, paper
 from xforced.methods.blend import with_regression
+from xforced.methods.default import MAX_CELL_DEGREES, spans_globe, suits_network
 from xforced.methods.detail import Product, Scales
-from xforced.methods.protocol import Estimate, Estimator
+from xforced.methods.protocol import Estimate, Estimator, Setting
 from xforced.methods.threads import shared_cores
 from xforced.networks import registry
 
 if TYPE_CHECKING:
-    from xforced.networks.registry import ModelLike, Reference
+    from xforced.networks.registry import Reference
 
-MIN_LATITUDE_SPAN = 90
-MIN_AREA_WITH_DATA = 0.1
-MAX_CELL_DEGREES = 25
 # Bounds the memory of one pass. A CPU gains nothing from more than a few records.
 YEARS_PER_PASS = {"cpu": 400, "gpu": 8000}
-OTHERWISE = (
-    "Decompose the global field and select afterwards, or use a classical method such as method='lfca'."
-)
+OTHERWISE = "Leave model= out, and the default method will take it."
 
 
-def build(
-    years: np.ndarray, grid: Grid, quantity: Quantity, model: ModelLike = None, device: str | None = None
-) -> Estimator:
-    """Bind a model to a grid and years, or refuse what it was not trained for."""
+def build(setting: Setting) -> Estimator:
+    """Bind a network to a grid and years, or refuse what it was not trained for."""
+    years, grid, quantity, given, model, device = setting
     reference = registry.resolve(model)
     loaded = registry.load(reference)
     factor = loaded.input_factor(quantity)
+    if unread := {"driver"} & given - set(loaded.inputs):
+        raise InputError(f"The model {loaded.name!r} takes no {unread.pop()}. Leave one of them out.")
+    if not suits_network(grid):
+        raise InputError(
+            f"The network needs the globe in cells of {MAX_CELL_DEGREES}° or less, but this grid is "
+            f"regional or coarser: its {grid.size:,} cells cover {grid.coverage:.0%} of it. {OTHERWISE}"
+        )
     scales = Scales.between(grid, Grid.regular(loaded.network.degrees))
-    require_global(grid, scales)
-    attrs = {"model_name": loaded.name, "model_sha256": loaded.sha256}
-    years, device = np.asarray(years), str(registry.require_device(device))
+    device = str(registry.require_device(device))
     if loaded.architecture == "paper":
         window, down = paper.reading(loaded, years, grid, scales)
-        return paper.Paper(years, window, down, scales.up, factor, reference, device, attrs)
-    unet = UNet(years, scales, factor, reference, device, attrs)
+        return paper.Paper(years, window, down, scales.up, factor, reference, device, loaded.attrs)
+    unet = UNet(years, scales, factor, reference, device, loaded.attrs, None if model else setting)
     return with_regression(unet, loaded.regression_share, years, grid, quantity)
-
-
-def require_global(grid: Grid, scales: Scales) -> None:
-    if not spans_globe(scales.coarse, np.diff(scales.down.indptr) > 0):
-        raise InputError(
-            f"The network needs a global grid, but this one is regional: it covers {grid.coverage:.0%} of "
-            f"the globe, from {np.nanmin(grid.lat):.0f}° to {np.nanmax(grid.lat):.0f}° latitude. {OTHERWISE}"
-        )
-    if (spacing := np.sqrt(grid.coverage * 360 * 180 / grid.size)) > MAX_CELL_DEGREES:
-        raise InputError(
-            f"The network needs cells of {MAX_CELL_DEGREES}° or less, but these are about {spacing:.0f}° "
-            "apart. Use a finer grid, or a classical method such as method='global_mean'."
-        )
-
-
-def spans_globe(grid: Grid, present: np.ndarray) -> bool:
-    """Whether cells reach across both hemispheres and around the globe, as land alone or sea alone does."""
-    if grid.area @ present < MIN_AREA_WITH_DATA:
-        return False
-    lat, lon = grid.lat[present], np.unique(grid.lon[present])
-    widest_gap = np.diff(lon, append=lon[0] + 360).max()
-    return bool(np.ptp(lat) >= MIN_LATITUDE_SPAN and lat.min() < -20 and lat.max() > 20 and widest_gap <= 90)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,26 +59,34 @@ class UNet:
     model: Reference
     device: str
     attrs: Mapping[str, str]
+    otherwise: Setting | None
+    """Lets method="driven" take a record that has data in one region alone."""
 
     @shared_cores()
-    def __call__(self, records: np.ndarray) -> Estimate:
+    def __call__(self, records: np.ndarray, **_: np.ndarray) -> Estimate:
         estimate = Estimate(np.empty_like(records), np.empty_like(records))
         step = max(YEARS_PER_PASS["cpu" if self.device == "cpu" else "gpu"] // len(self.years), 1)
         for start in range(0, len(records), step):
             coarse = np.stack([self.scales.coarsen(record) for record in records[start : start + step]])
             for row, (field, factors) in enumerate(zip(coarse, self._factors(coarse), strict=True), start):
-                self.scales.refine(records[row], field, factors, Estimate(*(part[row] for part in estimate)))
+                if spans_globe(self.scales.coarse, ~np.isnan(field).all(axis=0)):
+                    self.scales.refine(
+                        records[row], field, factors, Estimate(*(part[row] for part in estimate))
+                    )
+                else:
+                    estimate.forced[row], estimate.stderr[row] = self._regional(records[row])
         return estimate
+
+    def _regional(self, record: np.ndarray) -> Estimate:
+        if self.otherwise is None:
+            raise InputError(
+                f"The network needs data from around the globe, but this record has one region's. {OTHERWISE}"
+            )
+        return driven.build(self.otherwise).estimate(record)
 
     def _factors(self, coarse: np.ndarray) -> list[Sequence[Product]]:
         """Each record's part of the network's `Factors`, in the record's units."""
         grid = self.scales.coarse
-        for present in ~np.isnan(coarse).all(axis=1):
-            if present.any() and not spans_globe(grid, present):
-                raise InputError(
-                    "The network needs data from around the globe, but this record is missing outside a "
-                    f"region with {grid.area @ present:.0%} of its area. {OTHERWISE}"
-                )
         network = registry.load(self.model, self.device).network
         with torch.inference_mode():
             record = (

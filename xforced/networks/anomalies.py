@@ -15,7 +15,7 @@ class Anomalies(NamedTuple):
 
     values: Tensor
     mask: Tensor
-    count: Tensor
+    years: Tensor
     """Each cell's number of years, and one for an empty cell."""
 
     @classmethod
@@ -28,7 +28,7 @@ class Anomalies(NamedTuple):
     def centre(self, field: Tensor) -> Tensor:
         """A field, or a series shaped (record, year, 1), on the cells' own zero lines and with their gaps."""
         field = field * self.mask
-        return field.addcmul_(field.sum(1, keepdim=True) / self.count, self.mask, value=-1)
+        return field.addcmul_(field.sum(1, keepdim=True) / self.years, self.mask, value=-1)
 
     def plus(self, field: Tensor) -> Self:
         return self._replace(values=self.values + self.centre(field))
@@ -41,7 +41,7 @@ class Anomalies(NamedTuple):
         total, coverage = weight @ self.values.mT, (weight @ self.mask.mT).clamp_min(TINY)
         index = total / coverage
         for _ in range(OFFSET_ROUNDS):
-            index = (total + (index @ self.mask / self.count * weight) @ self.mask.mT) / coverage
+            index = (total + (index @ self.mask / self.years * weight) @ self.mask.mT) / coverage
         return index[:, 0]
 
     def fast_variance(self) -> tuple[Tensor, Tensor]:

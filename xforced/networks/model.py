@@ -17,6 +17,7 @@ from torch import Tensor
 
 from xforced.errors import InputError
 from xforced.networks import tensorfile
+from xforced.results import SHAPE_ATTR, Shape
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,7 +25,11 @@ if TYPE_CHECKING:
     from xforced.fields import Quantity
 
 FORMAT = tensorfile.Format("model", version=2)
-ARCHITECTURES = {"unet": "xforced.networks.unet:BasisUNet", "paper": "xforced.networks.paper:PaperUNet"}
+ARCHITECTURES = {
+    "unet": "xforced.networks.unet:BasisUNet",
+    "paper": "xforced.networks.paper:PaperUNet",
+    "pattern": "xforced.networks.pattern:Pattern",
+}
 MAX_FILE_BYTES = 2**30
 MAX_CONFIG_NUMBER = 4096
 MAX_CONFIG_CHARACTERS = 1000
@@ -42,6 +47,8 @@ class Model:
         scale: The size of the anomalies that it was trained on.
         provenance: How it was made. Anything that JSON can hold.
         regression_share: How much of the estimate comes from method="global_mean".
+        error_shape: How its errors are correlated, as arguments of `xforced.uncertainty.Shape`. Those that it
+            lacks are the default's.
     """
 
     network: Any = field(repr=False)
@@ -51,12 +58,24 @@ class Model:
     scale: float = 1.0
     provenance: dict[str, Any] = field(default_factory=dict, repr=False)
     regression_share: float = 0.0
+    error_shape: dict[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def architecture(self) -> str:
-        """Either "unet" or "paper"."""
+        """One of "unet", "paper" and "pattern"."""
         kind = type(self.network)
         return {path: name for name, path in ARCHITECTURES.items()}[f"{kind.__module__}:{kind.__name__}"]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """What it reads: the record, and perhaps a driver."""
+        return getattr(self.network, "inputs", ("record",))
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        """What to record on its results."""
+        calibration = {SHAPE_ATTR: json.dumps(self.error_shape, sort_keys=True)} if self.error_shape else {}
+        return {"model_name": self.name, "model_sha256": self.sha256, **calibration}
 
     @cached_property
     def sha256(self) -> str:
@@ -102,6 +121,8 @@ class Model:
             "scale": float(self.scale),
             "provenance": self.provenance,
             "regression_share": self.regression_share,
+            "inputs": self.inputs,
+            "error_shape": self.error_shape,
         }
         return FORMAT.encode(header, self.network.state_dict())
 
@@ -123,7 +144,11 @@ class Model:
                 _require_fit(header["architecture"], header["config"], weights)
             network = build_network(header["architecture"], header["config"]).eval().requires_grad_(False)
             network.load_state_dict(weights)
-            model = cls(network, name, quantity, units, scale, dict(header["provenance"]), share)
+            error_shape = dict(header.get("error_shape", {}))
+            Shape.checked(error_shape)
+            model = cls(network, name, quantity, units, scale, dict(header["provenance"]), share, error_shape)
+            if tuple(header.get("inputs", model.inputs)) != model.inputs:
+                raise ValueError("its inputs do not fit its architecture")
         except KeyError as error:
             raise InputError(f"{source} is not a usable model: its metadata lacks {error}.") from error
         except (ValueError, TypeError, ArithmeticError, IndexError, RuntimeError) as error:

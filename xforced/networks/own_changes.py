@@ -30,6 +30,10 @@ MIN_RATIO, MIN_STRENGTH = 2.0, 1.0
 FULL_EXCESS = 0.3
 # Half of a change is kept where its patches' scores reach this.
 HALF_SCORE = 5.0
+# Variability seldom makes a clean step. Between these correlations with one, a series counts by its jump.
+STEP_LIKENESS, STEP_CREDIT = (0.88, 0.95), 1.2
+# The share of the record that lies on either side of a step, at least.
+SHORTEST_SIDE = 0.12
 NOISE_SAMPLES = 32
 # Steadies a cell that lacks the years in which a change happens.
 RIDGE = 0.02
@@ -52,25 +56,25 @@ def find_changes(record: Anomalies, conflicts: Conflicts) -> Changes | None:
     area = _thinned(cell_area(ROWS).flatten().to(record.values.device)) * sample.mask.mean(1, keepdim=True)
     area = area / area.sum(2, keepdim=True).clamp_min(TINY)
     # The cells of a strong change vary most, so this mean leaves it out.
-    variance = sample.values.square().sum(1, keepdim=True) / sample.count
+    variance = sample.values.square().sum(1, keepdim=True) / sample.years
     typical = (variance.sqrt() * area).sum(2, keepdim=True).square() + TINY**2
     warming = sample.mean(area / (1 + (variance / typical).square()))[..., None]
 
     series, unexplained = _slow_modes(sample, warming, area)
     residual = _less_warming(record, warming)[0]
     # The part that warming cannot explain shows where the change is.
-    masked = unexplained.square() @ record.mask - (unexplained @ record.mask).square() / record.count
+    masked = unexplained.square() @ record.mask - (unexplained @ record.mask).square() / record.years
     masked = masked.clamp_min(0)
     maps = unexplained @ residual / (masked + RIDGE)
     residual -= record.centre(unexplained.mT @ maps)
 
-    spread = (residual.square().sum(1, keepdim=True) / record.count).sqrt()
+    spread = (residual.square().sum(1, keepdim=True) / record.years).sqrt()
     # Whatever its cause, a slow mode takes the slow noise with it, so it is set against the fast noise.
     changes = residual.diff(dim=1) * record.mask[:, 1:] * record.mask[:, :-1]
     samples = changes[:, :: max(length // NOISE_SAMPLES, 1)]
     samples = samples / (2 * samples.shape[1]) ** 0.5
     slowest = cosines(max(length // 20, 3), length, maps.device)
-    slowness = (unexplained @ slowest.T).norm(dim=2, keepdim=True)
+    slowness = torch.maximum((unexplained @ slowest.T).norm(dim=2, keepdim=True), _as_step(series))
     coverage = record.mask.mean(1, keepdim=True)
     patches = conflicts.patches(samples, spread + 0.1 * typical.sqrt(), coverage)
     scores = patches.scores(maps * masked.sqrt()).abs()
@@ -84,6 +88,17 @@ def find_changes(record: Anomalies, conflicts: Conflicts) -> Changes | None:
     scale = series.norm(dim=2, keepdim=True) + TINY
     variance = kept * (USUAL_REDNESS * spread**2 / (masked + RIDGE) + (1 - kept) * maps**2)
     return Changes(series / scale * (gate > 0), kept * maps * scale, variance * scale**2)
+
+
+def _as_step(series: Tensor) -> Tensor:
+    """The length of a step with the same jump in the record's middle, or zero if the series is no step."""
+    length = series.shape[2]
+    before = torch.arange(1, length + 1, device=series.device) / length
+    balance = (before * (1 - before)).clamp_min(SHORTEST_SIDE * (1 - SHORTEST_SIDE))
+    along, when = (series.cumsum(2).abs() / (length * balance).sqrt()).max(2, keepdim=True)
+    low, high = STEP_LIKENESS
+    likeness = (along / (series.norm(dim=2, keepdim=True) + TINY) - low) / (high - low)
+    return STEP_CREDIT * likeness.clamp(0, 1) * along / (4 * balance[when]).sqrt()
 
 
 def _less_warming(record: Anomalies, warming: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,7 +32,7 @@ def lost_mean(record: Anomalies, pattern: Tensor, area: Tensor) -> LostMean | No
     """Regress each year on a warming pattern's contrasts. None if every record of the batch has its mean."""
     area = area * record.mask.mean(1, keepdim=True)
     area = area / area.sum(2, keepdim=True).clamp_min(TINY)
-    variance = record.values.square().sum(1, keepdim=True) / record.count
+    variance = record.values.square().sum(1, keepdim=True) / record.years
     typical = (variance * area).sum(2, keepdim=True)
     is_lost = (area @ record.values.mT).square().mean(2, keepdim=True) < VANISHED**2 * typical
     if not is_lost.any():

@@ -7,20 +7,45 @@ import xarray as xr
 
 from xforced.analysis.parts import Parts
 from xforced.errors import InputError
-from xforced.fields import anomalies, conversion_factor, read_field
+from xforced.fields import anomalies, conversion_factor, identify_quantity, read_record
 from xforced.fields.periods import span
+from xforced.fields.units import parse_units
+from xforced.results import Split
+
+# The units in which climate scientists read a kind of quantity, and a colour map for its rise and fall.
+_STYLES = {"rate": ("mm day-1", "BrBG"), "pressure": ("hPa", "PuOr_r")}
 
 
-def record_dims(parts: Parts) -> list[str]:
-    """The dimensions, such as member, along which a decomposition holds separate records."""
-    return [
-        str(dim) for dim in parts.result.forced_response.dims if dim not in (parts.time.dim, *parts.grid.dims)
-    ]
+def displayed(result: xr.Dataset) -> xr.Dataset:
+    """The result in the units that its figures use."""
+    if not isinstance(result, xr.Dataset) or "forced_response" not in result:
+        return result  # reading it will say what is wrong
+    quantity = identify_quantity(result["forced_response"])
+    units = _STYLES.get(parse_units(quantity.units)[1], ("",))[0]
+    is_si = quantity.units in ("kg m-2 s-1", "Pa") or (quantity.name, quantity.units) == (
+        "precipitation",
+        "m s-1",
+    )
+    if not is_si:
+        return result
+    factor = conversion_factor(quantity.units, units)
+    parts = (name for name in Split._fields if name in result)
+    return result.assign(
+        {name: result[name].copy(data=factor * result[name].data).assign_attrs(units=units) for name in parts}
+    )
+
+
+def colours(parts: Parts) -> str:
+    """Wetter is green, and warmer is red."""
+    if identify_quantity(parts.result["forced_response"]).name == "precipitation":
+        return _STYLES["rate"][1]
+    return _STYLES["pressure"][1] if parse_units(parts.units)[1] == "pressure" else "RdBu_r"
 
 
 def first_record(result: xr.Dataset) -> tuple[Parts, str]:
     """One record in memory, and words that say which if there were several."""
-    dims = record_dims(Parts(result))
+    result = displayed(result)
+    dims = Parts(result).record_dims
     names = [f"{dim} {result[dim].values[0]}" for dim in dims if result.sizes[dim] > 1]
     return Parts(result.isel(dict.fromkeys(dims, 0)).compute()), "".join(f", {name}" for name in names)
 
@@ -31,11 +56,12 @@ def units_label(parts: Parts) -> str:
 
 def truth_like(parts: Parts, truth: xr.DataArray) -> xr.DataArray:
     """A true forced response with the decomposition's labels, steps, units, gaps and zero line."""
-    field = read_field(truth)
+    field = read_record(truth)
     if field.time is not None and field.time.step == "year" != parts.time.step:
         raise InputError("The truth is annual and the decomposition is not. Decompose with freq='year'.")
     field = anomalies(field, freq=parts.time.step)
-    parts.grid.require_same(field.grid)
+    if parts.grid.dims or field.grid.dims:
+        parts.grid.require_same(field.grid)
     assert field.time is not None
     dims = (field.time.dim, *field.grid.dims)
     if extra := [str(dim) for dim in truth.dims if dim not in dims]:

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from xforced.analysis import trend
 from xforced.analysis.conflict import CONFLICT_SIZE
-from xforced.analysis.parts import RegionalParts
+from xforced.analysis.parts import Parts, RegionalParts
 from xforced.fields.periods import span
-from xforced.plot.inputs import first_record, units_label
+from xforced.plot.inputs import colours, first_record, units_label
 from xforced.plot.maps import hatch, map_axes
 from xforced.plot.panels import draw_alike, draw_internal_spread
-from xforced.plot.series import draw_series
+from xforced.plot.series import draw_series, plain_series
 
 _TREND_YEARS = 40
 
@@ -22,12 +22,18 @@ def summary(result: xr.Dataset, period: tuple[int, int] | None = None, title: st
     """The mean series with its forced part, the forced and internal trends, and the internal spread.
 
     Hatching marks where the trend of a temperature record conflicts with the models' warming pattern.
+    Plain series get a panel each, and no maps.
 
     Args:
         result: A decomposition. Of several records the first is drawn, and the title says so.
         period: The first and last year of the trends. None means the last 40 years of data.
         title: The figure's title. By default it names the method.
     """
+    title = (
+        title or f"Forced response and internal variability (method {result.attrs.get('method', 'unknown')})"
+    )
+    if Parts(result).grid.size == 1:
+        return plain_series(result, title)
     parts, which = first_record(result)
     with_data = parts.time.years[parts.forced.notnull().any(parts.grid.dims).values]
     first, last = with_data[[0, -1]] if with_data.size else parts.years
@@ -35,10 +41,7 @@ def summary(result: xr.Dataset, period: tuple[int, int] | None = None, title: st
     trends = trend(parts.result, period)
 
     figure = plt.figure(figsize=(11, 6), layout="constrained")
-    default_title = (
-        f"Forced response and internal variability (method {result.attrs.get('method', 'unknown')})"
-    )
-    figure.suptitle((title or default_title) + which, parse_math=False)
+    figure.suptitle(title + which, parse_math=False)
     rows = figure.add_gridspec(2, 1, height_ratios=[1.1, 1])
     top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
 
@@ -55,7 +58,7 @@ def summary(result: xr.Dataset, period: tuple[int, int] | None = None, title: st
     maps = {
         f"{part.title()} trend, {span(period)}": trends[f"{part}_trend"] for part in ("forced", "internal")
     }
-    draw_alike(axes[:2], maps, f"Trend ({units_label(parts)} per decade)")
+    draw_alike(axes[:2], maps, f"Trend ({units_label(parts)} per decade)", colours(parts))
     if "conflict" in trends:
         hatch(axes[0], abs(trends["conflict"]) > CONFLICT_SIZE, "Record and models' pattern conflict")
     draw_internal_spread(axes[2], parts)

@@ -11,10 +11,12 @@ from matplotlib.figure import Figure
 from xforced.analysis.intervals import Interval
 from xforced.analysis.parts import Parts, RegionalParts
 from xforced.errors import InputError
+from xforced.fields import is_member_dim
 from xforced.fields.regions import Regions
-from xforced.plot.inputs import record_dims, truth_like, units_label
+from xforced.plot.inputs import displayed, truth_like, units_label
 
 FORCED_COLOUR, RECORD_COLOUR, TRUTH_COLOUR = "#c1272d", "0.45", "#0b5394"
+MAX_PANELS = 20
 
 _TITLES = {
     "globe": "Globe",
@@ -42,7 +44,7 @@ def regional_series(
         regions: Names, boxes or masks. None means those of the paper's regions that the data covers.
         truth: The true forced response, such as the mean of a large ensemble, with any zero line.
     """
-    result = result.compute()
+    result = displayed(result).compute()
     parts = RegionalParts(result, regions, squeeze=False)
     if regions is None:
         means = parts.forced
@@ -54,40 +56,64 @@ def regional_series(
         if coverage.mean() < 0.9:
             ax.title.set_text(f"{ax.get_title()} ({coverage.mean():.0%} covered)")
     if truth is not None:
-        means = parts.mean(truth_like(parts, truth)).mean(record_dims(parts))
+        means = parts.mean(truth_like(parts, truth)).mean(parts.record_dims)
         for ax, mean in zip(axes, means.transpose("region", ...).values, strict=True):
             ax.plot(_years(parts), mean, color=TRUTH_COLOUR, linewidth=1.2, label="Truth")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
-def draw_series(axes: list[Axes], parts: RegionalParts) -> None:
-    """Draw each region's record and forced response on its own axes."""
-    records = [dim for dim in record_dims(parts) if parts.result.sizes[dim] > 1]
+def plain_series(result: xr.Dataset, title: str) -> Figure:
+    """A panel for each series of a table, or one for a lone series. Members are drawn as their range."""
+    result = displayed(result)
+    tables = [dim for dim in Parts(result).record_dims if result.sizes[dim] > 1]
+    tables = [dim for dim in tables if not is_member_dim(result[dim])]
+    if tables[1:]:
+        raise InputError(f"The series vary along {tables}. Select along all but one of those.")
+    along = tables[0] if tables else None
+    if along and result.sizes[along] > MAX_PANELS:
+        title += f", first {MAX_PANELS} of {result.sizes[along]} series"
+        result = result.isel({along: slice(MAX_PANELS)})
+    figure, axes = _panels(result[along].values if along else np.array([""]))
+    draw_series(axes, Parts(result.compute()), along)
+    figure.suptitle(title, parse_math=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def draw_series(axes: list[Axes], parts: Parts, along: str | None = "region") -> None:
+    """Draw the record and forced response at each place `along` a dimension on its own axes."""
     means = xr.Dataset({"record": parts.forced + parts.internal, "forced": parts.forced})
-    if not records:
+    others = [dim for dim in means.dims if dim not in (parts.time.dim, along)]
+    records = [dim for dim in others if means.sizes[dim] > 1]
+    if not records or records == parts.axes.pooled:
         means["lower"], means["upper"] = Interval(0.9).ends(parts.forced, parts.step_doubt())
-    means = means.compute().squeeze([dim for dim in record_dims(parts) if dim not in records])
+    means = means.compute().squeeze([dim for dim in others if dim not in records])
     years = _years(parts)
     for number, ax in enumerate(axes):
-        mean = means.isel(region=number)
+        mean = means.isel({along: number}) if along else means
         if records:
-            for name, colour, label in [
-                ("record", RECORD_COLOUR, "Records"),
-                ("forced", FORCED_COLOUR, "Forced"),
-            ]:
-                band = mean[name].quantile([0.05, 0.95], records, skipna=False).values
-                ax.fill_between(years, *band, color=colour, alpha=0.3, linewidth=0, label=f"{label}, 5-95%")
+            _draw_range(ax, years, mean["record"], records, RECORD_COLOUR, "Records")
         else:
             ax.plot(years, mean["record"], color=RECORD_COLOUR, linewidth=0.8, label="Record")
-            band = np.stack([mean["lower"], mean["upper"]])
+        if "lower" in mean:
+            band = np.stack([mean["lower"].mean(records), mean["upper"].mean(records)])
             ax.fill_between(years, *band, color=FORCED_COLOUR, alpha=0.25, linewidth=0, label="90% interval")
+        else:
+            _draw_range(ax, years, mean["forced"], records, FORCED_COLOUR, "Forced")
         ax.plot(
             years, mean["forced"].mean(records), color=FORCED_COLOUR, linewidth=1.8, label="Forced response"
         )
         ax.set(xlabel="Year", xlim=(years[0], years[-1]))
         ax.set_ylabel(f"Anomaly ({units_label(parts)})", parse_math=False)
         ax.grid(alpha=0.25)
+
+
+def _draw_range(
+    ax: Axes, years: np.ndarray, series: xr.DataArray, dims: list, colour: str, label: str
+) -> None:
+    band = series.quantile([0.05, 0.95], dims, skipna=False).values
+    ax.fill_between(years, *band, color=colour, alpha=0.3, linewidth=0, label=f"{label}, 5-95%")
 
 
 def ensemble_size(scores: xr.Dataset) -> Figure:

@@ -13,8 +13,9 @@ from xforced.skill.moments import Moments, moments
 CONFIDENCE = 0.9
 SUBENSEMBLES = 500
 RECENT_YEARS = 20
-# A squared error within this many standard errors of zero may be chance, and so may its n_eq.
-RESOLVED_DEVIATIONS = 1.3
+# A squared error within this many standard errors of zero may be chance, and so may its n_eq. With few
+# members that standard error is itself rough.
+RESOLVED_DEVIATIONS, ROUGH_DEVIATIONS, FEW_MEMBERS = 1.0, 2.0, 4
 
 
 def score_arrays(
@@ -44,7 +45,7 @@ def score_arrays(
     _require_scorable(sums)
     with np.errstate(invalid="ignore", divide="ignore"):
         errors = _errors(sums, n) | _trend_scores(sums)
-        scores = errors | derived_scores(errors) | _paper_scores(sums, n)
+        scores = errors | derived_scores(errors, n) | _paper_scores(sums, n)
         recent = sums.miss_by_year[:, -RECENT_YEARS:]
         scores["recent_bias"] = np.nansum(recent, axis=1) / np.isfinite(recent).sum(axis=1)
     scores |= {"error_squared_by_year": sums.error_by_year, "coverage": sums.coverage}
@@ -57,14 +58,15 @@ def relative_error(members: np.ndarray, estimates: np.ndarray, area: np.ndarray)
     return float(scores["error_squared"] / scores["internal_variance"])
 
 
-def derived_scores(errors: dict[str, Any]) -> dict[str, Any]:
+def derived_scores(errors: dict[str, Any], members: int = FEW_MEMBERS) -> dict[str, Any]:
     """Return the scores that follow from mean squares, which is the form in which ensembles are pooled."""
     error, noise, variance = errors["error_squared"], errors["internal_variance"], errors["variance"]
     margin = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * errors["error_squared_stderr"]
     rmse = np.sqrt(error.clip(0))
+    deviations = RESOLVED_DEVIATIONS if members > FEW_MEMBERS else ROUGH_DEVIATIONS
     return {
         "n_eq_trend": errors["trend_variance"] / errors["trend_error_squared"].clip(0),
-        "resolved": 1.0 * (error > RESOLVED_DEVIATIONS * errors["error_squared_stderr"]),
+        "resolved": 1.0 * (error > deviations * errors["error_squared_stderr"]),
         "rmse": rmse,
         "n_eq": noise / error.clip(0),
         # The true error is at least the estimates' variance, however low chance has put its estimate.

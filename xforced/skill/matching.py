@@ -10,6 +10,7 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, conversion_factor, is_member_dim, read_field
+from xforced.results import POOLED_ATTR
 
 Estimates = xr.DataArray | xr.Dataset
 MIN_SHARED_YEARS = 10
@@ -33,9 +34,11 @@ def match(members: Field, estimates: Estimates, member_dim: str) -> Matched:
         )
     is_result = isinstance(estimates, xr.Dataset) and "forced_response" in estimates
     estimates = _with_member_name(estimates, member_dim, members.data)
-    if estimates.attrs.get("method") == "sn_patterns" and member_dim in estimates.dims:
+    is_pooled = estimates.attrs.get("method") == "sn_patterns" or POOLED_ATTR in estimates.attrs
+    if is_pooled and member_dim in estimates.dims:
         raise InputError(
-            "method='sn_patterns' makes one estimate from all its members, so they cannot score it. "
+            "With member_dim= or 'sn_patterns', one estimate comes from all its members, so they cannot "
+            "score it. "
             "Select one of its copies, and score that against other members."
         )
     given = read_field(estimates, "forced_response" if is_result else None)

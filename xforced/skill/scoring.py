@@ -13,6 +13,7 @@ import xarray as xr
 from xforced.decomposition import decompose
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, find_member_dim, read_field, with_history
+from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.periods import read_period, span
 from xforced.fields.regions import Regions, named_weights
 from xforced.skill.core import score_arrays
@@ -33,6 +34,7 @@ def equivalent_ensemble_size(
     variable: Hashable | None = None,
     reference: xr.DataArray | xr.Dataset | None = None,
     device: Any = None,
+    driver: xr.DataArray | xr.Dataset | None = None,
 ) -> xr.Dataset:
     """Find how many members must be averaged to match a method's estimate from one member.
 
@@ -45,6 +47,7 @@ def equivalent_ensemble_size(
         variable: The field's name, if the Dataset holds several.
         reference: As for `decompose`.
         device: As for `decompose`.
+        driver: As for `decompose`.
 
     Returns:
         By region, `n_eq_trend` for the trend map; `n_eq` for all cells and years, with a 90% interval from
@@ -59,7 +62,9 @@ def equivalent_ensemble_size(
     field = read_field(obj, variable)
     dim = _member_dim(field, member_dim)
     weights = named_weights(field.grid, regions)
-    result = decompose(obj, method, model, variable=variable, device=device, reference=reference)
+    result = decompose(
+        obj, method, model, variable=variable, device=device, reference=reference, driver=driver
+    )
     forced = read_field(result, "forced_response")
     members = replace(forced, data=result.forced_response + result.internal_variability)
     matched = Matched(members, result.forced_response, result.forced_stderr)
@@ -136,24 +141,20 @@ def _score(
     assert members.time is not None
     years, n = members.time.years, members.data.sizes[member_dim]
     first, last = _trend_period(years, trend_period)
-    core = [member_dim, members.time.dim, *members.grid.dims]
     given = matched._asdict() | {"members": members.data}
     kinds = [kind for kind, array in given.items() if array is not None]
-    arrays = [given[kind] for kind in kinds]
-    if any(array.chunks for array in arrays):
-        arrays = [array.chunk({dim: -1 if dim in core else 1 for dim in array.dims}) for array in arrays]
+    operands = [Operand(given[kind], [member_dim, members.time.dim]) for kind in kinds]
     # Private names, since the input's own time dimension may be called "year".
     sizes = {"_region": len(names), "_year": len(years), "_size": n}
-    outputs = xr.apply_ufunc(
+    outputs = apply_flat(
         partial(_score_block, kinds, weights, (years >= first) & (years <= last)),
-        *arrays,
-        input_core_dims=[core] * len(arrays),
-        output_core_dims=[[f"_{dim}" for dim in ("region", *EXTRA_DIMS.get(name, ()))] for name in VARIABLES],
-        vectorize=any(array.ndim > len(core) for array in arrays),
-        dask="parallelized",
-        output_dtypes=[float] * len(VARIABLES),
-        dask_gufunc_kwargs={"output_sizes": sizes},
-        keep_attrs=False,
+        operands,
+        [
+            {f"_{dim}": sizes[f"_{dim}"] for dim in ("region", *EXTRA_DIMS.get(name, ()))}
+            for name in VARIABLES
+        ],
+        members.grid.dims,
+        dtype=np.float64,
     )
     scores = xr.Dataset(dict(zip(VARIABLES, outputs, strict=True)))
     scores = scores.rename({dim: dim[1:] for dim in sizes}).assign_coords(
@@ -166,7 +167,7 @@ def _score(
 def _score_block(
     kinds: list[str], weights: np.ndarray, trend_years: np.ndarray, *arrays: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    flat = {kind: array.reshape(*array.shape[:2], -1) for kind, array in zip(kinds, arrays, strict=True)}
+    flat = dict(zip(kinds, arrays, strict=True))
     scores = score_arrays(flat["members"], flat["estimates"], weights, flat.get("stderr"), trend_years)
     if "records" in flat:
         require_own_records(flat["members"], flat["records"])

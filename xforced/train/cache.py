@@ -23,9 +23,9 @@ from xforced.fields import (
     read_field,
     weights,
 )
+from xforced.methods.default import spans_globe
 from xforced.methods.detail import Scales
 from xforced.methods.regression import mean_present
-from xforced.methods.unet import spans_globe
 from xforced.train import sharing
 from xforced.train.ensembles import Joined
 from xforced.train.runs import Run
@@ -50,6 +50,7 @@ class Prepared:
         origins: Shaped (member, year): the first member that has the same values, or -1 for an absent year.
         variance: The internal variance of each cell.
         signatures: See `sharing.signature`.
+        warming: The driver's forced and internal global mean (member, year, 2), if there is one.
     """
 
     name: str
@@ -59,6 +60,7 @@ class Prepared:
     origins: np.ndarray
     variance: np.ndarray
     signatures: np.ndarray
+    warming: np.ndarray | None = None
 
     @cached_property
     def spans(self) -> dict[int, tuple[int, int]]:

@@ -16,9 +16,9 @@ from xforced.train.ensembles import Ensemble
 Kinds = Mapping[str, type | UnionType]
 
 KEYS: Kinds = {
-    **dict.fromkeys(["ensembles", "validation", "hold_out"], list | str),
+    **dict.fromkeys(["ensembles", "validation", "drivers", "hold_out"], list | str),
     **dict.fromkeys(["output", "directory", "start_from", "architecture", "variable", "member_dim"], str),
-    **dict.fromkeys(["name", "device"], str),
+    **dict.fromkeys(["name", "device", "driver_variable"], str),
     **dict.fromkeys(["steps", "batch_size", "patience", "seed"], int),
     **dict.fromkeys(["max_minutes", "learning_rate", "checkpoint_seconds"], int | float),
     "config": dict,
@@ -41,7 +41,7 @@ def read_config(path: Path) -> tuple[Path, dict[str, Any]]:
     output = _located(options.pop("output"), folder)
     options["directory"] = _located(options.get("directory", f"{output.with_suffix('')}-training"), folder)
     options.setdefault("name", output.stem)
-    for key in options.keys() & {"ensembles", "validation"}:
+    for key in options.keys() & {"ensembles", "validation", "drivers"}:
         options[key] = _sources(options[key], folder, f"an entry of {key} in {path}")
     if (start := options.get("start_from")) and not registry.is_name_or_address(start):
         options["start_from"] = _located(start, folder)

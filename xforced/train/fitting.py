@@ -12,14 +12,21 @@ from typing import Any
 from dask.base import tokenize
 from tqdm.auto import tqdm
 
+from xforced.errors import InputError
+from xforced.fields import Quantity
+from xforced.fields.quantity import SURFACE_TEMPERATURE
 from xforced.networks import registry
 from xforced.networks.model import Model, build_network
-from xforced.networks.paper import PaperUNet
-from xforced.train import cache, options, paper, report
+from xforced.train import cache, options, report
 from xforced.train.ensembles import Joined, gather
-from xforced.train.loop import rank_and_world, train
-from xforced.train.validation import POOLED, Validation, split
+from xforced.train.loop import rank_and_world
+from xforced.train.patterns import attach_warming
+from xforced.train.presets import PRESETS, Job
+from xforced.train.validation import POOLED, split
 from xforced.train.workspace import checkpoint_path, processes, wait_for_others, workspace
+
+# Only a driver's global mean is used.
+DRIVER_LAYOUT = cache.Layout(Quantity(SURFACE_TEMPERATURE, "K"), 5)
 
 
 def fit(
@@ -27,6 +34,8 @@ def fit(
     validation: Any = None,
     max_minutes: float | None = None,
     *,
+    drivers: Any = None,
+    driver_variable: Hashable | None = None,
     steps: int | None = None,
     hold_out: Sequence[str] = (),
     start_from: registry.ModelLike = None,
@@ -55,10 +64,14 @@ def fit(
         validation: Ensembles to validate on, in the same forms. By default 15% of the models are held out,
             or a quarter of the years if there are under three models.
         max_minutes: A limit on the time spent in training and validating.
+        drivers: The same runs' surface temperature, in the same form and order as `ensembles`. The model is
+            then a pattern for method="driven", fitted in seconds. Validate it with `hold_out`.
+        driver_variable: The temperature's name, where files hold several fields.
         steps: Optimiser steps. With these a seed repeats exactly on a CPU. If neither limit is given: 2000.
         hold_out: Names of models among `ensembles` to validate on.
         start_from: A model to fine-tune, in any form that `decompose` takes.
-        architecture: "unet", the default, or "paper" for the network and training of Bône et al. (2024).
+        architecture: "unet", the default; "paper" for the network and training of Bône et al. (2024); or
+            "pattern", the default with `drivers`.
         config: Arguments for a new network's class.
         variable: The field's name, where files hold several.
         member_dim: The dimension of the members, if it cannot be told by its name.
@@ -88,25 +101,30 @@ def fit(
     parent = None if start_from is None else registry.load(start_from)
     origin = parent and {"name": parent.name, "sha256": parent.sha256}
     learning_rate = learning_rate or (options.FINE_TUNING_RATE if parent else options.LEARNING_RATE)
-    network = options.initial_network(parent, architecture, config, seed)
-    is_paper = isinstance(network, PaperUNet)
+    architecture = options.choose_architecture(architecture, parent, drivers is not None)
+    preset, network = PRESETS[architecture], options.initial_network(parent, architecture, config, seed)
+    if drivers is not None and validation is not None:
+        raise InputError(
+            "With drivers, put the validation ensembles among the others, and name them in hold_out."
+        )
 
     own = gather(ensembles, "ensemble", variable, member_dim, seed)
     given = (
         [] if validation is None else gather(validation, "validation ensemble", variable, member_dim, seed)
     )
     hold_out = options.held_out_models(hold_out, own)
-    layout = options.choose_layout(network, own[0], parent)
+    layout = cache.Layout(options.choose_quantity(own[0], parent), network.degrees, *preset.periods(network))
+    driving = [] if drivers is None else gather(drivers, "ensemble", driver_variable, member_dim, seed)
+    driving = driving and options.matched_drivers(own, driving)
     keys = [cache.key(ensemble, layout) for ensemble in own + given]
 
     with processes(device) as target:
         rank, world = rank_and_world()
         verbose = verbose and rank == 0
-        usual = options.CPU_BATCH_SIZE if target.type == "cpu" else options.GPU_BATCH_SIZE
-        batch_size = batch_size or (paper.BATCH_SIZE if is_paper else usual)
+        batch_size = batch_size or preset.batch_size(target)
         chosen = {"steps": steps, "learning_rate": learning_rate, "seed": seed}
         limits = {"max_minutes": max_minutes, "patience": patience, "checkpoint_seconds": checkpoint_seconds}
-        follows_clock = max_minutes is not None and steps is None and not is_paper
+        follows_clock = max_minutes is not None and steps is None and preset.can_follow_clock
         models = [ensemble.model for ensemble in own]
 
         def identify(config: Mapping[str, Any]) -> str:
@@ -119,51 +137,43 @@ def fit(
             and "guarded" not in (config or {})
             and checkpoint_path(directory, identify(unguarded)).exists()
         ):
-            network = build_network("paper" if is_paper else "unet", unguarded, seed)
+            network = build_network(architecture, unguarded, seed)
         run_id = identify(network.config)
 
         with workspace(directory, run_id) as folder:
             prepared = _prepare(own + given, keys, layout, folder / "ensembles", verbose)
+            driver_keys = [cache.key(driver, DRIVER_LAYOUT) for driver in driving]
+            warmings = _prepare(
+                driving, driver_keys, DRIVER_LAYOUT, folder / "ensembles", verbose and bool(driving)
+            )
+            for ensemble, driver in zip(prepared, warmings, strict=False):
+                attach_warming(ensemble, driver, DRIVER_LAYOUT.degrees)
             data = split(prepared[: len(own)], prepared[len(own) :], hold_out, seed)
-            scale = options.choose_scale(data.training, layout, parent, is_paper)
-            sampler, settings = options.schedule(
-                data.training, scale, batch_size, is_paper, bool(parent), chosen | limits
-            )
-            validate = Validation(
-                data, layout, scale, target, network.years_lost_at_each_end if is_paper else 0
-            )
             checkpoint = checkpoint_path(directory, run_id)
             if verbose:
                 report.announce(data, checkpoint)
-            progress = train(
-                network,
-                data.guard(sampler),
-                validate,
-                settings,
-                objective=paper.area_weighted_rmse if is_paper else None,
-                device=target,
-                checkpoint=checkpoint,
-                progress_bar=verbose,
+            settings = {key: value for key, value in (chosen | limits).items() if value is not None}
+            learned = preset.learn(
+                network, Job(data, layout, parent, batch_size, settings, target, checkpoint, verbose)
             )
-            least = options.least_regression_share(data.training, parent)
-            share = 0.0 if is_paper else max(least, validate.regression_share(network))
-            scores = validate.scores(network, share)
 
-    if is_paper:
-        paper.store_error(network, data.validation, scale, report.pooled(scores, "model")["n_eq"])
     # No times or folders, so that a repeated run gives the very same file.
     provenance = {
         "software": {package: version(package) for package in ("xforced", "torch")},
         "trained_on": {ensemble.name: len(ensemble.origins) for ensemble in data.training},
         "validated_on": report.describe_validation(data),
         "started_from": origin,
-        "settings": settings.identity() | {"batch_size": str(batch_size), "processes": str(world)},
-        "best_step": progress.best_step,
-        "history": [{key: row[key] for key in ("step", "loss", "validation")} for row in progress.history],
-        "scores": scores,
+        **learned.provenance,
     }
-    name = str(name or f"{'paper' if is_paper else 'unet'}-{layout.quantity.name}")
-    model = Model(network.cpu().requires_grad_(False), name, *layout.quantity, scale, provenance, share)
+    model = Model(
+        network.cpu().requires_grad_(False),
+        str(name or f"{architecture}-{layout.quantity.name}"),
+        *layout.quantity,
+        learned.scale,
+        provenance,
+        learned.regression_share,
+        dict(learned.error_shape or (parent.error_shape if parent else {})),
+    )
     report.conclude(model, verbose)
     return model
 

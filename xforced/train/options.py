@@ -8,25 +8,14 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from xforced.errors import InputError
-from xforced.fields import Grid, Quantity
+from xforced.fields import Quantity
 from xforced.fields.quantity import SURFACE_TEMPERATURE
 from xforced.networks.model import Model, build_network
-from xforced.networks.paper import PaperUNet
-from xforced.train import paper
-from xforced.train.cache import Layout, Prepared
 from xforced.train.ensembles import Joined
-from xforced.train.loop import Sampler, Settings, rank_and_world
-from xforced.train.pairs import Pairs
+from xforced.train.presets import PRESETS
 
-STEPS, PATIENCE = 2000, 8
-CPU_BATCH_SIZE, GPU_BATCH_SIZE = 2, 16
 LEARNING_RATE, FINE_TUNING_RATE = 1e-3, 3e-4
-FEW_MODELS = 3
-# Every variable is scaled to vary about as much as annual surface temperature does in K.
-INTERNAL_SPREAD = 0.5
 
 
 def require_numbers(whole: bool, zero_allowed: bool, **values: Any) -> None:
@@ -43,16 +32,26 @@ def require_numbers(whole: bool, zero_allowed: bool, **values: Any) -> None:
             raise InputError(f"{key} must be {wanted}, not {value!r}.")
 
 
+def choose_architecture(architecture: str | None, parent: Model | None, has_drivers: bool) -> str:
+    if parent and architecture not in (None, parent.architecture):
+        raise InputError("Fine-tuning keeps the network of start_from. Drop architecture and config.")
+    chosen = parent.architecture if parent else architecture or ("pattern" if has_drivers else "unet")
+    if chosen not in PRESETS:
+        raise InputError(f"architecture must be one of {list(PRESETS)}, not {chosen!r}.")
+    if has_drivers != (chosen == "pattern") or (parent and has_drivers):
+        raise InputError("drivers go with architecture='pattern', which needs them and is never fine-tuned.")
+    return chosen
+
+
 def initial_network(
-    parent: Model | None, architecture: str | None, config: Mapping[str, Any] | None, seed: int
+    parent: Model | None, architecture: str, config: Mapping[str, Any] | None, seed: int
 ) -> Any:
     if parent:
-        if config or architecture not in (None, parent.architecture):
+        if config:
             raise InputError("Fine-tuning keeps the network of start_from. Drop architecture and config.")
         return copy.deepcopy(parent.network)
-    arguments = {**(paper.CONFIG if architecture == "paper" else {"guarded": True}), **(config or {})}
     try:
-        return build_network(architecture or "unet", arguments, seed)
+        return build_network(architecture, {**PRESETS[architecture].config, **(config or {})}, seed)
     except (TypeError, IndexError, ArithmeticError, RuntimeError) as error:
         raise InputError(f"config does not suit the network: {error}.") from None
 
@@ -64,54 +63,22 @@ def held_out_models(hold_out: Sequence[str], ensembles: list[Joined]) -> list[st
     return names
 
 
-def choose_layout(network: Any, first: Joined, parent: Model | None) -> Layout:
+def choose_quantity(first: Joined, parent: Model | None) -> Quantity:
     """The first ensemble gives the variable, and its units unless the parent has its own."""
     quantity = next(iter(first.members.values()))[0].quantity
     if parent and parent.quantity == quantity.name:
-        quantity = Quantity(parent.quantity, parent.units)
-    elif quantity.name == SURFACE_TEMPERATURE:
-        quantity = Quantity(quantity.name, "K")
-    if not isinstance(network, PaperUNet):
-        return Layout(quantity, network.degrees)
-    return Layout(quantity, network.degrees, network.config["period"], network.config["reference_period"])
+        return Quantity(parent.quantity, parent.units)
+    return Quantity(quantity.name, "K") if quantity.name == SURFACE_TEMPERATURE else quantity
 
 
-def choose_scale(training: list[Prepared], layout: Layout, parent: Model | None, is_paper: bool) -> float:
-    if parent and parent.quantity == layout.quantity.name:
-        return parent.scale
-    if is_paper and layout.quantity.name == SURFACE_TEMPERATURE:
-        return 1.0
-    area = Grid.regular(layout.degrees).area
-    variances = [np.ma.average(np.ma.masked_invalid(e.variance.ravel()), weights=area) for e in training]
-    return math.sqrt(np.mean(variances)) / INTERNAL_SPREAD
-
-
-def least_regression_share(training: list[Prepared], parent: Model | None) -> float:
-    """A network that has seen only a model or two errs on others in ways that its validation cannot show."""
-    if parent:
-        return parent.regression_share
-    return 0.5 if len({ensemble.model for ensemble in training}) < FEW_MODELS else 0.0
-
-
-def schedule(
-    training: list[Prepared],
-    scale: float,
-    batch_size: int,
-    is_paper: bool,
-    is_tuning: bool,
-    given: dict[str, Any],
-) -> tuple[Sampler, Settings]:
-    """The sampler and the loop's settings. `given` holds the user's, with None for a default."""
-    given = {key: value for key, value in given.items() if value is not None}
-    defaults: dict[str, Any]
-    if is_paper:
-        pairs = paper.OrderedPairs(training, scale, given["seed"])
-        defaults = {"steps": pairs.steps(batch_size * rank_and_world()[1]), "draws_per_step": batch_size}
-        return pairs, Settings(**paper.SETTINGS | defaults | given)
-    defaults = {"patience": PATIENCE, "steps": STEPS}
-    if "max_minutes" in given and "steps" not in given:
-        # Twenty validations would eat up a short run.
-        defaults |= {"steps": None, "validations": min(20, 4 + round(3 * given["max_minutes"]))}
-    # The fewer the models, the less their geography should be trusted. A parent's is worth keeping.
-    turned_share = 0 if is_tuning else 1 / (1 + len({ensemble.model for ensemble in training}))
-    return Pairs(training, scale, batch_size, given["seed"], turned_share), Settings(**defaults | given)
+def matched_drivers(ensembles: list[Joined], drivers: list[Joined]) -> list[Joined]:
+    """Each ensemble's driver, which has the same name and as many members."""
+    by_name = {driver.name: driver for driver in drivers}
+    for ensemble in ensembles:
+        driver = by_name.get(ensemble.name)
+        if driver is None or len(by_name) < len(drivers) or len(driver.members) != len(ensemble.members):
+            raise InputError(
+                f"{ensemble.name} needs one driver with its {len(ensemble.members)} members, but the drivers "
+                f"are {[(each.name, len(each.members)) for each in drivers]}. Give them in the same form."
+            )
+    return [by_name[ensemble.name] for ensemble in ensembles]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ MAX_YEARS = 500
 POOLED = "all"
 BASELINES = ("global_mean", "lfca", "lim", "lowpass", "polynomial")
 
-Estimator = Callable[[Batch], Tensor]
+Estimator = Callable[[Batch, Example], Tensor]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Split:
     training: list[Prepared]
     validation: list[Prepared]
     by_year: bool = False
+
+    def validates(self, years: np.ndarray) -> np.ndarray:
+        """Which of a training ensemble's years must not be fitted."""
+        return _is_held_out(years)[:, 0, 0] & self.by_year
 
     def guard(self, sampler: Sampler) -> Sampler:
         """The sampler, with no target in the years that validate."""
@@ -79,7 +83,7 @@ def _merge_models_that_share_runs(ensembles: list[Prepared]) -> None:
                     same.model = earlier.model
 
 
-def _is_held_out(years: Tensor) -> Tensor:
+def _is_held_out(years: Any) -> Any:
     return (years // HELD_OUT_BLOCK_YEARS % HELD_OUT_EVERY == 1)[..., None, None]
 
 
@@ -95,23 +99,24 @@ class Validation:
     def __call__(self, network: Any) -> float:
         """The root-mean-square difference in the data's units, with models weighted equally."""
         members = math.ceil(RECORDS_PER_VALIDATION / len(self.weights))
-        return math.sqrt(self.weights @ self._by_ensemble(_run(network), members)[:, 0])
+        return math.sqrt(self.weights @ self._by_ensemble(network_estimator(network), members)[:, 0])
 
     def regression_share(self, network: Any) -> float:
         """The regression baseline's share of its best blend with the network, rounded up to a tenth."""
         alone, half, regression = (
-            self.weights @ self._by_ensemble(self._blend(network, share), SCORED_MEMBERS)[:, 0]
+            self.weights
+            @ self._by_ensemble(self._blend(network_estimator(network), share), SCORED_MEMBERS)[:, 0]
             for share in (0, 0.5, 1)
         )
         # The error is a parabola in the share, so no share between the best and 1 is worse than the baseline.
         curvature = max(2 * (alone + regression) - 4 * half, 1e-9 * regression)
         return min(max(math.ceil(10 * (0.5 + (alone - regression) / (2 * curvature))), 0), 10) / 10
 
-    def scores(self, network: Any, regression_share: float = 0.0) -> list[dict[str, Any]]:
+    def scores(self, learned: Estimator, regression_share: float = 0.0) -> list[dict[str, Any]]:
         """A row for each method on each ensemble, and on all of them pooled."""
-        estimators = {"model": self._blend(network, regression_share)}
+        estimators = {"model": self._blend(learned, regression_share)}
         estimators |= {name: self._baseline(name) for name in BASELINES}
-        estimators["no_change"] = lambda batch: torch.zeros_like(batch.record)
+        estimators["no_change"] = lambda batch, _: torch.zeros_like(batch.record)
         rows = []
         for method, estimator in estimators.items():
             squares = self._by_ensemble(estimator, SCORED_MEMBERS)
@@ -132,20 +137,22 @@ class Validation:
                 )
         return rows
 
-    def _blend(self, network: Any, share: float) -> Estimator:
-        learned, plain = _run(network), self._baseline("global_mean")
+    def _blend(self, learned: Estimator, share: float) -> Estimator:
+        plain = self._baseline("global_mean")
         if share in (0, 1):
             return plain if share else learned
-        return lambda batch: learned(batch).lerp(plain(batch), share)
+        return lambda *record: learned(*record).lerp(plain(*record), share)
 
     def _by_ensemble(self, estimator: Estimator, members: int) -> np.ndarray:
         return np.array([self._squares(estimator, ensemble, members) for ensemble in self.data.validation])
 
     def _baseline(self, method: str) -> Estimator:
-        def estimate(batch: Batch) -> Tensor:
+        def estimate(batch: Batch, _: Example) -> Tensor:
             grid, years = Grid.regular(self.layout.degrees), batch.years[0].cpu().numpy()
             record = (batch.record - batch.record.nanmean(1, keepdim=True)).flatten(2).cpu().numpy()
-            forced = methods.build(method, years, grid, self.layout.quantity)(record * self.scale).forced
+            forced = methods.build(method, methods.Setting(years, grid, self.layout.quantity))(
+                record * self.scale
+            ).forced
             return torch.from_numpy(forced / self.scale).view_as(batch.record).to(self.device)
 
         return estimate
@@ -156,11 +163,13 @@ class Validation:
         sums = torch.zeros(4, dtype=torch.float64, device=self.device)
         variance = torch.from_numpy(ensemble.variance).to(self.device) / self.scale**2
         area = cell_area(len(variance)).to(self.device)
-        for batch in self._batches(ensemble, members):
+        for member, (first, stop) in list(ensemble.spans.items())[:members]:
+            example = Example(ensemble, member, slice(first, min(stop, first + MAX_YEARS)))
+            batch = assemble([example], self.scale, self.device)
             length = batch.record.shape[1] - 2 * self.margin
             forced, record, target, years = (
                 part.narrow(1, (part.shape[1] - length) // 2, length)
-                for part in (estimator(batch), batch.record, batch.target, batch.years)
+                for part in (estimator(batch, example), batch.record, batch.target, batch.years)
             )
             missed, spread = (
                 (gap - gap.nanmean(1, keepdim=True)).square() for gap in (forced - target, record - target)
@@ -171,11 +180,6 @@ class Validation:
             sums += torch.where(weight > 0, parts * weight, 0).sum((1, 2, 3, 4))
         return (sums[:3] / sums[3]).cpu().numpy() * self.scale**2
 
-    def _batches(self, ensemble: Prepared, members: int) -> Iterator[Batch]:
-        for member, (first, stop) in list(ensemble.spans.items())[:members]:
-            example = Example(ensemble, member, slice(first, min(stop, first + MAX_YEARS)))
-            yield assemble([example], self.scale, self.device)
 
-
-def _run(network: Any) -> Estimator:
-    return lambda batch: network(batch.record, batch.years).forced
+def network_estimator(network: Any) -> Estimator:
+    return lambda batch, _: network(batch.record, batch.years).forced

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from xforced.methods.regression import cell_blocks
+from xforced.results import CALIBRATED, Shape
 from xforced.uncertainty.modes import time_modes, zero_gaps
 
 MAX_OFFSETS = 8
@@ -62,7 +63,11 @@ class Errors:
 
 
 def rebase_stderr(
-    forced: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray, area: np.ndarray
+    forced: np.ndarray,
+    stderr: np.ndarray,
+    in_reference: np.ndarray,
+    area: np.ndarray,
+    shape: Shape = CALIBRATED,
 ) -> np.ndarray:
     """Return the standard error of the forced change from a reference period.
 
@@ -71,11 +76,12 @@ def rebase_stderr(
         stderr: Its standard error as a departure from the whole record's mean.
         in_reference: True in the reference years.
         area: The cells' areas.
+        shape: How the method's errors are correlated.
     """
     has_data = ~np.isnan(stderr).all(axis=1)
     if in_reference[has_data].all():
         return stderr
-    modes, rebased = time_modes(forced, stderr, has_data, area), np.empty_like(stderr)
+    modes, rebased = time_modes(forced, stderr, has_data, area, shape), np.empty_like(stderr)
     for cells in cell_blocks(*stderr.shape):
         rebased[:, cells] = Errors(modes, stderr[:, cells], has_data).stderr_of_change(in_reference)
     return rebased

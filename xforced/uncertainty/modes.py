@@ -8,9 +8,9 @@ errors have exactly the standard error that the method reported. `Errors` adjust
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
+
+from xforced.results import Shape
 
 MAX_OWN_MODES = 12
 MAX_MAPS = 96
@@ -18,24 +18,12 @@ MAX_MAPS = 96
 SAMPLED_CELLS = 2000
 
 
-class Shape(NamedTuple):
-    """The model's constants. `recipes/calibrate_uncertainty.py` fits them."""
-
-    own_share: float = 0.8  # of the variance, along the forced response's own leading series
-    decay: float = 0.9  # the rest lies along cosines, whose variance falls as this power of frequency
-    memory: float = 1.5  # years over which internal variability is smoothed to give the maps
-    unison: float = 7.0  # the odds of one sign everywhere, over those of the internal variability
-
-
-CALIBRATED = Shape()
-
-
 def time_modes(
     forced: np.ndarray,
     stderr: np.ndarray,
     zero_line: np.ndarray,
     area: np.ndarray,
-    shape: Shape = CALIBRATED,
+    shape: Shape,
 ) -> np.ndarray:
     """Return series (year, mode) whose products give the correlation of errors between years.
 
@@ -52,9 +40,7 @@ def time_modes(
     return _unit_length(modes, axis=1).astype(np.float32)
 
 
-def space_modes(
-    internal: np.ndarray, stderr: np.ndarray, area: np.ndarray, shape: Shape = CALIBRATED
-) -> np.ndarray:
+def space_modes(internal: np.ndarray, stderr: np.ndarray, area: np.ndarray, shape: Shape) -> np.ndarray:
     """Return maps (map, cell) whose products give the correlation of errors between cells.
 
     Most error is slow internal variability taken for forced change, and shares its teleconnections.

@@ -20,7 +20,7 @@ def slow_direction(leading: np.ndarray) -> np.ndarray:
     Without global warming the leading forced series is volcanic or chance, and would miss a regional drift.
     """
     line = np.linspace(-1, 1, len(leading))
-    line, leading = (each / max(np.linalg.norm(each), 1e-30) for each in (line, leading - leading.mean()))
+    line, leading = (each / (np.linalg.norm(each) + 1e-30) for each in (line, leading - leading.mean()))
     likeness = line @ leading
     share = np.interp(abs(likeness), TREND_LIKENESS, (0, 1))
     return share * np.sign(likeness) * leading + (1 - share) * line

@@ -1,8 +1,9 @@
-"""Take the labels off a decomposition, one record at a time, and put them on what is computed from it."""
+"""A decomposition as plain arrays, one record at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xforced.decomposition.records import Parts
 from xforced.errors import InputError
-from xforced.fields import Field, read_field, reference_years
+from xforced.fields import Field, read_record, reference_years
+from xforced.fields.flat import Operand, apply_flat
 from xforced.methods.regression import mean_present
+from xforced.results import POOLED_ATTR, Shape, Split
 from xforced.uncertainty.errors import Errors
 from xforced.uncertainty.modes import own_series, space_modes, time_modes
 from xforced.uncertainty.prior_free import leftover, slow_direction
@@ -37,6 +39,8 @@ class Axes:
     step_year: np.ndarray  # each step's position in `years`
     in_reference: np.ndarray
     area: np.ndarray
+    shape: Shape
+    pooled: list[str]  # the dimension, if any, of members that share their forced response
 
     def annual(self, values: np.ndarray) -> np.ndarray:
         years = len(self.years)
@@ -48,11 +52,11 @@ class Axes:
         """The record's errors at each of its steps. A year's months err together."""
         stderr = self.annual(record.stderr)
         zero_line = self.in_reference & ~np.isnan(stderr).all(axis=1)
-        modes = time_modes(self.annual(record.forced), stderr, zero_line, self.area)
+        modes = time_modes(self.annual(record.forced), stderr, zero_line, self.area, self.shape)
         return Errors(modes[self.step_year], record.stderr, zero_line[self.step_year])
 
     def space(self, record: Record) -> np.ndarray:
-        return space_modes(self.annual(record.internal), self.annual(record.stderr), self.area)
+        return space_modes(self.annual(record.internal), self.annual(record.stderr), self.area, self.shape)
 
     def leading(self, forced: np.ndarray, stderr: np.ndarray) -> np.ndarray:
         """The forced response's slow direction at each step."""
@@ -66,9 +70,9 @@ class Axes:
 
 def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
     """Identify the axes of a whole decomposition, or refuse anything else."""
-    if not isinstance(result, xr.Dataset) or not set(Parts._fields) <= set(result.data_vars):
-        raise InputError(f"This needs the Dataset that decompose() returns, with {', '.join(Parts._fields)}.")
-    field = read_field(result, "forced_response")
+    if not isinstance(result, xr.Dataset) or not set(Split._fields) <= set(result.data_vars):
+        raise InputError(f"This needs the Dataset that decompose() returns, with {', '.join(Split._fields)}.")
+    field = read_record(result, "forced_response")
     if field.time is None:
         raise InputError("The result has no time axis. Pass the whole decomposition, and select years after.")
     steps = field.time.years
@@ -81,37 +85,31 @@ def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
         raise InputError("The result lacks some steps. Pass the whole decomposition, and select steps after.")
     period = attrs.get("reference_period")
     in_reference = reference_years(years, period.split("-") if period else None)
-    return field, Axes(field.time.dim, years, steps - years[0], in_reference, field.grid.area)
+    pooled = [str(dim) for dim in field.record_dims if dim == attrs.get(POOLED_ATTR)]
+    return field, Axes(
+        field.time.dim, years, steps - years[0], in_reference, field.grid.area, Shape.of(attrs), pooled
+    )
 
 
 def per_record(
-    function: Callable[[Record], np.ndarray], result: xr.Dataset, field: Field, sizes: dict[str, int]
+    function: Callable[[Record], np.ndarray], result: xr.Dataset, sizes: Mapping[Hashable, int]
 ) -> xr.DataArray:
-    """Apply a function to each record, lazily if the result is lazy. `sizes` names its output's axes."""
-    assert field.time is not None
-    core = [field.time.dim, *field.grid.dims]
-    parts = [result[name] for name in Parts._fields]
-    others = {dim: size for dim, size in field.data.sizes.items() if dim not in core}
+    """Apply a function to each record, lazily if the result is lazy. `sizes` names its output's axes.
+
+    Members that share a forced response share its error too, which comes from the variability of their mean.
+    """
+    field, axes = read_axes(result)
+    parts = [result[name].mean(axes.pooled) if axes.pooled else result[name] for name in Split._fields]
+    others = {dim: result.sizes[dim] for dim in field.record_dims if dim not in axes.pooled}
     shape = tuple(others.values())
-    numbers = xr.DataArray(np.arange(np.prod(shape, dtype=int)).reshape(shape), dims=tuple(others))
-    if field.data.chunks:
-        parts = [part.chunk(dict.fromkeys(core, -1) | dict.fromkeys(others, 1)) for part in parts]
-    return xr.apply_ufunc(
-        partial(_flat_call, function, tuple(sizes.values())),
-        numbers,
-        *parts,
-        input_core_dims=[[], core, core, core],
-        output_core_dims=[list(sizes)],
-        vectorize=bool(others),
-        dask="parallelized",
-        output_dtypes=[np.float32],
-        dask_gufunc_kwargs={"output_sizes": sizes},
-        keep_attrs=True,
-    ).drop_attrs(deep=False)
+    numbers = xr.DataArray(np.arange(math.prod(shape)).reshape(shape), dims=tuple(others))
+    operands = [Operand(numbers, [], gridded=False), *(Operand(part, [axes.time_dim]) for part in parts)]
+    (found,) = apply_flat(partial(_on_record, function), operands, [sizes], field.grid.dims)
+    if not axes.pooled:
+        return found
+    members = result[axes.pooled[0]].reset_coords(drop=True)
+    return found.broadcast_like(members)
 
 
-def _flat_call(
-    function: Callable[[Record], np.ndarray], shape: tuple[int, ...], number: int, *parts: np.ndarray
-) -> np.ndarray:
-    flat = (part.reshape(len(part), -1).astype(np.float32, copy=False) for part in parts)
-    return function(Record(int(number), *flat)).reshape(shape)
+def _on_record(function: Callable[[Record], np.ndarray], number: int, *parts: np.ndarray) -> np.ndarray:
+    return function(Record(int(number), *(part.astype(np.float32, copy=False) for part in parts)))

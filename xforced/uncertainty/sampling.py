@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 import numpy as np
@@ -33,9 +33,9 @@ def draws(result: xr.Dataset, n: int = 100, seed: int = 0) -> xr.DataArray:
     forced = result["forced_response"]
     numbers = _draw_numbers(n)
     batch = max(CHUNK_VALUES // (len(axes.step_year) * field.grid.size), 1) if forced.chunks else n
-    sizes = {dim: forced.sizes[dim] for dim in (axes.time_dim, *field.grid.dims)}
+    sizes: dict[Hashable, int] = {dim: forced.sizes[dim] for dim in (axes.time_dim, *field.grid.dims)}
     batches = [
-        per_record(partial(_draw_fields, axes, seed, chosen), result, field, {"draw": len(chosen)} | sizes)
+        per_record(partial(_draw_fields, axes, seed, chosen), result, {"draw": len(chosen), **sizes})
         for chosen in (numbers[start : start + batch] for start in range(0, n, batch))
     ]
     drawn = xr.concat(batches, "draw") if len(batches) > 1 else batches[0]
@@ -59,10 +59,10 @@ def regional_errors(result: xr.Dataset, weights: np.ndarray, n: int = 1000, seed
     Returns:
         Errors with dimensions (draw, region, ..., time). Lazy if `result` is.
     """
-    field, axes = read_axes(result)
+    axes = read_axes(result)[1]
     weights = np.atleast_2d(weights)
-    sizes = {"draw": n, "region": len(weights), axes.time_dim: len(axes.step_year)}
-    errors = per_record(partial(_draw_means, axes, seed, _draw_numbers(n), weights), result, field, sizes)
+    sizes: dict[Hashable, int] = {"draw": n, "region": len(weights), axes.time_dim: len(axes.step_year)}
+    errors = per_record(partial(_draw_means, axes, seed, _draw_numbers(n), weights), result, sizes)
     return errors.transpose("draw", "region", ..., axes.time_dim)
 
 
@@ -75,8 +75,8 @@ def change_stderr(result: xr.Dataset, period: tuple[int, int]) -> xr.DataArray:
     """
     field, axes = read_axes(result)
     in_period = reference_years(axes.years, period)[axes.step_year]
-    sizes = {dim: field.data.sizes[dim] for dim in (axes.time_dim, *field.grid.dims)}
-    stderr = per_record(partial(_change_stderr, axes, in_period), result, field, sizes)
+    sizes: dict[Hashable, int] = {dim: field.data.sizes[dim] for dim in (axes.time_dim, *field.grid.dims)}
+    stderr = per_record(partial(_change_stderr, axes, in_period), result, sizes)
     return stderr.transpose(*field.data.dims)
 
 

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from xforced.cli import main
+
+YEARS = {"historical": (1971, 2014), "ssp245": (2015, 2030)}
+
+
+def command(*args):
+    return main(["decompose", *map(str, args), "--workers", "1"])
+
+
+@pytest.fixture
+def archive(tmp_path, run):
+    """Two members' tas and pr in CMIP6's folders, each variable in a version of its own."""
+    for seed, member in enumerate(["r1i1p1f1", "r2i1p1f1"]):
+        for experiment, (first, last) in YEARS.items():
+            attrs = {"source_id": "M", "experiment_id": experiment, "variant_label": member}
+            tas = run(first, last, seed, **attrs)
+            tas["tas"] = (tas.tas * (1 + seed)).assign_attrs(units="K")
+            rain = run(first, last, seed + 9, **attrs).rename(tas="pr")
+            rain.pr.attrs["units"] = "mm/day"
+            for name, ds in {"tas": tas, "pr": rain}.items():
+                folder = tmp_path / "M" / experiment / member / "Amon" / name / "gn" / f"v2019{len(name)}"
+                folder.mkdir(parents=True)
+                ds.to_netcdf(folder / f"{name}_Amon_M_{experiment}_{member}_gn_{first}01-{last}12.nc")
+    return tmp_path / "M"
+
+
+def joined(archive, name, member):
+    return xr.concat(map(xr.load_dataset, sorted(archive.glob(f"*/{member}/Amon/{name}/*/*/*.nc"))), "time")
+
+
+@pytest.mark.parametrize("how", ["beside", "among the inputs", "given"])
+def test_each_run_is_driven_by_its_own_temperature(archive, tmp_path, how):
+    rain, temperature = (archive / f"*/*/Amon/{name}" for name in ("pr", "tas"))
+    inputs = {
+        "beside": [rain],
+        "among the inputs": [archive, "--variable", "pr"],
+        "given": [rain, "--driver", temperature],
+    }
+    assert command(*inputs[how], "-o", tmp_path / "out") == 0
+    for member, path in zip(["r1i1p1f1", "r2i1p1f1"], sorted((tmp_path / "out").iterdir()), strict=True):
+        expected = joined(archive, "pr", member).forced.decompose(driver=joined(archive, "tas", member))
+        found = xr.load_dataset(path)
+        np.testing.assert_allclose(found.forced_response, expected.forced_response, atol=1e-4)
+        assert found.driver_files.count(member) == 2
+
+
+def test_another_members_temperature_is_refused(archive, tmp_path, capsys):
+    assert (
+        command(archive / "*/r1*/Amon/pr", "--driver", archive / "*/r2*/Amon/tas", "-o", tmp_path / "out")
+        == 1
+    )
+    assert "No driver has its model, member and experiment" in capsys.readouterr().err
+
+
+def test_a_saved_result_drives_a_file_of_series(tmp_path, run):
+    run().forced.decompose().to_netcdf(tmp_path / "warming.nc")
+    station = run(seed=1).rename(tas="flow").isel(lat=0, lon=0, drop=True)
+    station.flow.attrs["units"] = "m3 s-1"
+    station.to_netcdf(tmp_path / "station.nc")
+    assert (
+        command(
+            tmp_path / "station.nc",
+            "--driver",
+            tmp_path / "warming.nc",
+            "-o",
+            tmp_path / "out.nc",
+            "--plot",
+            tmp_path / "a.png",
+        )
+        == 0
+    )
+    expected = station.forced.decompose(driver=run())
+    np.testing.assert_allclose(
+        xr.load_dataset(tmp_path / "out.nc").forced_response, expected.forced_response, atol=1e-4
+    )
+
+
+def test_a_variable_that_no_file_has_is_named(archive, tmp_path, capsys):
+    assert command(archive, "--variable", "psl", "-o", tmp_path / "out") == 2
+    assert "no input has a variable 'psl'" in capsys.readouterr().err

@@ -1,0 +1,74 @@
+"""The time series that a forced change can follow, from a driver's warming or from the dates alone."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from xforced import forcing
+
+YEARS_PER_SERIES, MOST_SERIES = 12, 24
+OCEAN_MEMORY_YEARS = 30
+# Where the dates promise less warming than this, in K rms, a steady drift makes up the rest.
+LEAST_WARMING = 0.15
+# The last year of CMIP6's historical runs, after which scenarios part.
+LAST_HISTORICAL_YEAR = 2014
+SETTLING_YEARS = (3.0, 15.0)
+# How much of each other shape may go with 1 K of warming, in K per K.
+AEROSOL, NATURAL, SQUARE, LAG, DRIFT = 0.5, 0.6, 0.08, 0.4, 0.1
+# The same for what only a driver would show: the scenario, the agents' strengths, or a sudden start.
+UNDRIVEN = 0.3
+# The power of its frequency by which the amplitude of a drift falls.
+DRIFT_DECAY = 1.5
+
+
+class Basis(NamedTuple):
+    """Orthonormal series (year, k) with zero mean, of which the first is the warming."""
+
+    series: np.ndarray
+    sizes: np.ndarray
+    """The length in K to expect of each."""
+
+
+def forced_basis(years: np.ndarray, warming: np.ndarray | None) -> Basis:
+    """The warming, then the likeliest other shapes of change. Without `warming`, the dates suggest one."""
+    length = len(years)
+    agents = dict(zip(forcing.AGENTS, forcing.responses(years).T, strict=True))
+    natural, steps = agents["volcanic"] + agents["solar"], np.arange(length)
+    others = []
+    if warming is None:
+        warming = agents["greenhouse"] + agents["aerosol"] + natural
+        warming = warming + max(LEAST_WARMING - warming.std(), 0) * steps / steps.std()
+        future = (years - LAST_HISTORICAL_YEAR).clip(0, 100) / 100
+        others = [
+            agents["aerosol"],
+            natural,
+            3 * future,
+            3 * future**2,
+            *(0.3 * np.exp(-steps / each) for each in SETTLING_YEARS),
+        ]
+        others = [UNDRIVEN * series for series in others]
+    warming = warming - warming.mean()
+    memory = np.exp(-1 / OCEAN_MEMORY_YEARS)
+    lag = warming - warming[0] - lfilter([1 - memory], [1, -memory], warming - warming[0])
+    waves = np.arange(1, min(length // 6, 2 * MOST_SERIES))
+    # As for a cubic spline, a wave's amplitude falls with its frequency.
+    drift = (
+        np.cos(np.pi * np.outer(steps + 0.5, waves) / length)
+        * waves**-DRIFT_DECAY
+        * max(warming.std(), LEAST_WARMING)
+    )
+    others += [AEROSOL * agents["aerosol"], NATURAL * natural, SQUARE * warming**2]
+    shapes = np.column_stack([*others, LAG * lag, DRIFT * drift])
+
+    size = np.linalg.norm(warming)
+    # A driver with no warming at all still needs a direction.
+    leading = warming + 1e-6 * (steps - steps.mean())
+    leading /= np.linalg.norm(leading)
+    shapes -= shapes.mean(axis=0) + np.outer(leading, leading @ shapes)
+    series, sizes, _ = np.linalg.svd(shapes, full_matrices=False)
+    count = min(length // YEARS_PER_SERIES + 2, MOST_SERIES)
+    parts = np.column_stack([leading, series[:, :count]]), np.append(size, sizes[:count])
+    return Basis(*(part.astype(np.float32) for part in parts))

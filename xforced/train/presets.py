@@ -1,0 +1,169 @@
+"""How each architecture learns from prepared ensembles. `fit` does all that they share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from xforced.fields import Grid
+from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.methods.driven.estimator import ERROR_SHAPE
+from xforced.networks.model import Model
+from xforced.train import objective, paper, patterns, report
+from xforced.train.cache import Layout
+from xforced.train.loop import Sampler, Settings, rank_and_world, train
+from xforced.train.pairs import Pairs
+from xforced.train.validation import Split, Validation, network_estimator
+
+STEPS, PATIENCE = 2000, 8
+FEW_MODELS = 3
+# Every variable is scaled to vary about as much as annual surface temperature does in K.
+INTERNAL_SPREAD = 0.5
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a preset is given. `settings` holds those of the loop that the user chose."""
+
+    data: Split
+    layout: Layout
+    parent: Model | None
+    batch_size: int
+    settings: dict[str, Any]
+    device: torch.device
+    checkpoint: Path
+    verbose: bool
+
+
+class Learned(NamedTuple):
+    """What a model holds besides its network."""
+
+    scale: float
+    provenance: dict[str, Any]
+    regression_share: float = 0.0
+    error_shape: Mapping[str, float] = MappingProxyType({})
+
+
+class Preset:
+    """The default network: noise-to-noise pairs, and a blend with the regression if that helps."""
+
+    config: Mapping[str, Any] = MappingProxyType({"guarded": True})
+    loss = staticmethod(objective.loss)
+    can_follow_clock = True
+
+    def batch_size(self, device: torch.device) -> int:
+        return 2 if device.type == "cpu" else 16
+
+    def periods(self, network: Any) -> tuple[Any, ...]:
+        """The years that it reads, and those of its zero line, if it is bound to any."""
+        return ()
+
+    def learn(self, network: Any, job: Job) -> Learned:
+        """Train the network in place."""
+        scale = self._scale(job)
+        sampler, settings = self._schedule(job, scale)
+        margin = getattr(network, "years_lost_at_each_end", 0)
+        validate = Validation(job.data, job.layout, scale, job.device, margin)
+        progress = train(
+            network,
+            job.data.guard(sampler),
+            validate,
+            settings,
+            objective=self.loss,
+            device=job.device,
+            checkpoint=job.checkpoint,
+            progress_bar=job.verbose,
+        )
+        share = self._regression_share(network, job, validate)
+        sizes = {"batch_size": str(job.batch_size), "processes": str(rank_and_world()[1])}
+        provenance = {
+            "settings": settings.identity() | sizes,
+            "best_step": progress.best_step,
+            "history": [
+                {key: row[key] for key in ("step", "loss", "validation")} for row in progress.history
+            ],
+            "scores": validate.scores(network_estimator(network), share),
+        }
+        return Learned(scale, provenance, share)
+
+    def _scale(self, job: Job) -> float:
+        if job.parent and job.parent.quantity == job.layout.quantity.name:
+            return job.parent.scale
+        area = Grid.regular(job.layout.degrees).area
+        variances = (np.ma.masked_invalid(ensemble.variance.ravel()) for ensemble in job.data.training)
+        return math.sqrt(np.mean([np.ma.average(each, weights=area) for each in variances])) / INTERNAL_SPREAD
+
+    def _schedule(self, job: Job, scale: float) -> tuple[Sampler, Settings]:
+        given, training = job.settings, job.data.training
+        defaults: dict[str, Any] = {"patience": PATIENCE, "steps": STEPS}
+        if "max_minutes" in given and "steps" not in given:
+            # Twenty validations would eat up a short run.
+            defaults |= {"steps": None, "validations": min(20, 4 + round(3 * given["max_minutes"]))}
+        # The fewer the models, the less their geography should be trusted. A parent's is worth keeping.
+        turned_share = 0 if job.parent else 1 / (1 + len({ensemble.model for ensemble in training}))
+        return Pairs(training, scale, job.batch_size, given["seed"], turned_share), Settings(
+            **defaults | given
+        )
+
+    def _regression_share(self, network: Any, job: Job, validate: Validation) -> float:
+        """A network that has seen only a model or two errs on others in ways that validation cannot show."""
+        least = 0.5 if len({ensemble.model for ensemble in job.data.training}) < FEW_MODELS else 0.0
+        return max(job.parent.regression_share if job.parent else least, validate.regression_share(network))
+
+
+class PaperPreset(Preset):
+    """The network and training of Bône et al. (2024)."""
+
+    config = paper.CONFIG
+    loss = staticmethod(paper.area_weighted_rmse)  # type: ignore[assignment]
+    can_follow_clock = False
+
+    def batch_size(self, device: torch.device) -> int:
+        return paper.BATCH_SIZE
+
+    def periods(self, network: Any) -> tuple[Any, ...]:
+        return network.config["period"], network.config["reference_period"]
+
+    def learn(self, network: Any, job: Job) -> Learned:
+        learned = super().learn(network, job)
+        n_eq = report.pooled(learned.provenance["scores"], "model")["n_eq"]
+        paper.store_error(network, job.data.validation, learned.scale, n_eq)
+        return learned
+
+    def _scale(self, job: Job) -> float:
+        is_inherited = job.parent and job.parent.quantity == job.layout.quantity.name
+        is_temperature = job.layout.quantity.name == SURFACE_TEMPERATURE
+        return 1.0 if is_temperature and not is_inherited else super()._scale(job)
+
+    def _schedule(self, job: Job, scale: float) -> tuple[Sampler, Settings]:
+        pairs = paper.OrderedPairs(job.data.training, scale, job.settings["seed"])
+        defaults: dict[str, Any] = {
+            "steps": pairs.steps(job.batch_size * rank_and_world()[1]),
+            "draws_per_step": job.batch_size,
+        }
+        return pairs, Settings(**paper.SETTINGS | defaults | job.settings)
+
+    def _regression_share(self, network: Any, job: Job, validate: Validation) -> float:
+        return 0.0
+
+
+class PatternPreset(Preset):
+    """The pattern of method="driven", which has a closed form."""
+
+    config: Mapping[str, Any] = MappingProxyType({})
+
+    def learn(self, network: Any, job: Job) -> Learned:
+        patterns.learn_from_ensembles(network, job.data)
+        estimator = patterns.pattern_estimator(Model(network, "pattern", *job.layout.quantity), job.layout)
+        scores = Validation(job.data, job.layout, 1.0, job.device).scores(estimator)
+        return Learned(1.0, {"scores": scores}, error_shape=ERROR_SHAPE)
+
+
+PRESETS = {"unet": Preset(), "paper": PaperPreset(), "pattern": PatternPreset()}
