@@ -111,6 +111,51 @@ def xesmf_regridder(data: xr.DataArray) -> Callable[[xr.DataArray], xr.DataArray
     return xesmf.Regridder(data, xr.Dataset(coords=Grid.regular(2).coords), "bilinear", periodic=True)
 
 
+def questions(folder: Path) -> Iterator[Row]:
+    data = record(Grid.regular(2), 1901, 120).compute()
+    result, whole = data.forced.decompose(), seconds(data.forced.decompose, 15)
+    calls = {
+        '`regional_mean("globe")`': result.forced.regional_mean,
+        '`trend(region="globe")`': partial(result.forced.trend, region="globe"),
+        '`change(region="arctic")`': partial(result.forced.change, region="arctic"),
+        '`index("nino34")`': partial(result.forced.index, "nino34"),
+        '`index("pdo")`': partial(result.forced.index, "pdo"),
+    }
+    for job, call in calls.items():
+        yield faster(f"{job}, 120x90x180", "`decompose`", seconds(call, 15), whole, 4)
+    short, long = (
+        record(Grid.regular(5), 1001, years).compute().forced.decompose("global_mean")
+        for years in (500, 5000)
+    )
+    times = [seconds(partial(each.forced.trend, region="globe"), 3) for each in (long, short)]
+    ratio = times[0] / times[1]
+    yield Row(
+        "A regional trend of 5,000 years",
+        "500 years",
+        *(f"{each:.3f} s" for each in times),
+        f"{ratio:.1f}x the time",
+        judged("at most 12x", ratio <= 12),
+    )
+
+
+def driven(folder: Path) -> Iterator[Row]:
+    tas = record(Grid.regular(2), 1901, 120).compute()
+    result, whole = tas.forced.decompose(), seconds(tas.forced.decompose, 15)
+    for name, units in (("pr", "mm/day"), ("psl", "Pa")):
+        field = tas.rename(name).drop_attrs(deep=False).assign_attrs(units=units)
+        ours = seconds(partial(field.forced.decompose, driver=result), 15)
+        yield faster(f"`{name}`, 120x90x180, driven by a result", "Temperature", ours, whole, 1)
+    series = seconds(partial(field[:, 40, 40].forced.decompose, driver=tas.mean(["lat", "lon"])), 15)
+    yield Row(
+        "One series of 120 years, driven by another",
+        "",
+        f"{series:.3f} s",
+        "",
+        "",
+        judged("under 0.05 s", series < 0.05),
+    )
+
+
 def decompose(folder: Path) -> Iterator[Row]:
     import torch
 
@@ -240,5 +285,17 @@ def imports(folder: Path) -> Iterator[Row]:
 
 MEASUREMENTS = {
     measure.__name__: measure
-    for measure in (decompose, pipeline, anomaly, regrid, skill, workers, scaling, memory, imports)
+    for measure in (
+        decompose,
+        driven,
+        questions,
+        pipeline,
+        anomaly,
+        regrid,
+        skill,
+        workers,
+        scaling,
+        memory,
+        imports,
+    )
 }

@@ -27,7 +27,7 @@ from xforced.fields import Grid, read_field
 from xforced.fields.regions import PAPER_REGIONS, Box, named_weights
 from xforced.results import CALIBRATED, Shape
 from xforced.uncertainty.errors import regional_loadings
-from xforced.uncertainty.modes import space_modes, time_modes, zero_gaps
+from xforced.uncertainty.modes import own_series, space_modes, time_modes, uniform_share, zero_gaps
 
 SST_PERIODS = (("1850", "2014"), ("1950", "2014"))
 PCM_PERIODS = (("1890", "1999"), ("1935", "1999"))
@@ -154,10 +154,11 @@ def cases(train: Path, model: str) -> Iterator[Case]:
 def predicted(case: Case, shape: Shape) -> dict[tuple[str, str], np.ndarray]:
     """The error model's variances, laid out like `case.real`, from the first member."""
     forced, internal, stderr = (_flat(part)[0] for part in case.result.data_vars.values())
-    time, space = (
-        time_modes(forced, stderr, np.ones(len(forced), bool), case.grid.area, shape),
-        space_modes(internal, stderr, case.grid.area, shape),
+    area, known = case.grid.area, np.isfinite(forced[0])
+    time = time_modes(
+        own_series(forced[:, known], stderr[:, known], area[known]), np.ones(len(forced), bool), shape
     )
+    space = space_modes(internal, uniform_share(internal, stderr, area, shape), shape)
     variances = {}
     for size, rows in case.weights.items():
         loadings = regional_loadings(zero_gaps(stderr), space, rows)

@@ -12,7 +12,8 @@ from xforced.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from xforced.fields.regions import Regions
+    from xforced.fields.regions import Region, Regions
+    from xforced.fields.steps import SeasonLike
 
 Labelled = xr.DataArray | xr.Dataset
 Period = tuple[int, int]
@@ -26,12 +27,16 @@ class FieldAccessor:
         self._obj = obj
 
     def anomaly(
-        self, reference_period: Any = None, freq: str = "year", variable: Hashable | None = None
+        self,
+        reference_period: Any = None,
+        freq: str = "year",
+        variable: Hashable | None = None,
+        season: SeasonLike | None = None,
     ) -> xr.DataArray:
-        """Annual or monthly anomalies. See `xforced.fields.anomaly`."""
+        """Annual, seasonal or monthly anomalies. See `xforced.fields.anomaly`."""
         from xforced.fields import anomaly
 
-        return anomaly(self._obj, reference_period, freq, variable)
+        return anomaly(self._obj, reference_period, freq, variable, season)
 
     def regrid(
         self, target: Any = None, method: str = "bilinear", variable: Hashable | None = None
@@ -52,6 +57,8 @@ class FieldAccessor:
         reference: Labelled | None = None,
         member_dim: str | None = None,
         driver: Labelled | None = None,
+        season: SeasonLike | None = None,
+        **tuning: float,
     ) -> Any:
         """Split the field into `forced_response` and `internal_variability`, with `forced_stderr`.
 
@@ -60,8 +67,32 @@ class FieldAccessor:
         from xforced.decomposition import decompose
 
         return decompose(
-            self._obj, method, model, reference_period, freq, variable, device, reference, member_dim, driver
+            self._obj,
+            method,
+            model,
+            reference_period,
+            freq,
+            variable,
+            device,
+            reference,
+            member_dim,
+            driver,
+            season,
+            **tuning,
         )
+
+    def compare(
+        self,
+        methods: Sequence[str] | None = None,
+        period: Period | None = None,
+        region: Regions | None = None,
+        level: float = 0.9,
+        **options: Any,
+    ) -> xr.Dataset:
+        """The forced trend by several methods, side by side. See `xforced.analysis.compare`."""
+        from xforced.analysis import compare
+
+        return compare(self._obj, methods, period, region, level, **options)
 
     def equivalent_ensemble_size(
         self,
@@ -131,39 +162,96 @@ class DatasetAccessor(FieldAccessor):
 
         return draws(self._obj, n, seed)
 
-    def regional_mean(self, region: Regions = "globe", level: float = 0.9) -> xr.Dataset:
+    def regional_mean(
+        self, region: Regions = "globe", level: float = 0.9, season: SeasonLike | None = None
+    ) -> xr.Dataset:
         """Area means of both parts, with an interval. See `xforced.analysis.regional_mean`."""
         from xforced.analysis import regional_mean
 
-        return regional_mean(self._obj, region, level)
+        return regional_mean(self._obj, region, level, season)
 
-    def index(self, name: str, level: float = 0.9) -> xr.Dataset:
+    def index(
+        self, name: str, level: float = 0.9, season: SeasonLike | None = None, pattern: bool = False
+    ) -> xr.Dataset:
         """An index such as "amv" or "pdo", free of forced change. See `xforced.analysis.index`."""
         from xforced.analysis import index
 
-        return index(self._obj, name, level)
+        return index(self._obj, name, level, season, pattern)
 
     def trend(
-        self, period: Period | None = None, region: Regions | None = None, level: float = 0.9
+        self,
+        period: Period | None = None,
+        region: Regions | None = None,
+        level: float = 0.9,
+        season: SeasonLike | None = None,
+        attribute: bool = False,
     ) -> xr.Dataset:
         """A trend split into its forced and internal parts. See `xforced.analysis.trend`."""
         from xforced.analysis import trend
 
-        return trend(self._obj, period, region, level)
+        return trend(self._obj, period, region, level, season, attribute)
 
-    def variance_share(self, region: Regions | None = None, level: float = 0.9) -> xr.Dataset:
+    def change(
+        self,
+        period: Period | int | None = None,
+        baseline: Period | int | None = None,
+        region: Regions | None = None,
+        level: float = 0.9,
+        season: SeasonLike | None = None,
+        attribute: bool = False,
+    ) -> xr.Dataset:
+        """The total, forced and internal change from a baseline. See `xforced.analysis.change`."""
+        from xforced.analysis import change
+
+        return change(self._obj, period, baseline, region, level, season, attribute)
+
+    def attribute(
+        self, region: Regions | None = None, level: float = 0.9, season: SeasonLike | None = None
+    ) -> xr.Dataset:
+        """The anthropogenic and natural parts of the forced response. See `xforced.analysis.attribute`."""
+        from xforced.analysis import attribute
+
+        return attribute(self._obj, region, level, season)
+
+    def contrast(
+        self,
+        first: Region,
+        second: Region,
+        period: Period | None = None,
+        ratio: bool = False,
+        level: float = 0.9,
+        season: SeasonLike | None = None,
+    ) -> xr.Dataset:
+        """The difference of two regions, or the ratio of their trends. See `xforced.analysis.contrast`."""
+        from xforced.analysis import contrast
+
+        return contrast(self._obj, first, second, period, ratio, level, season)
+
+    def difference(self, other: xr.Dataset) -> xr.Dataset:
+        """This result less an independent one, with true errors. See `xforced.analysis.difference`."""
+        from xforced.analysis import difference
+
+        return difference(self._obj, other)
+
+    def variance_share(
+        self, region: Regions | None = None, level: float = 0.9, season: SeasonLike | None = None
+    ) -> xr.Dataset:
         """The forced share of the variance. See `xforced.analysis.variance_share`."""
         from xforced.analysis import variance_share
 
-        return variance_share(self._obj, region, level)
+        return variance_share(self._obj, region, level, season)
 
     def signal_to_noise(
-        self, baseline: Period | None = None, region: Regions | None = None, level: float = 0.9
+        self,
+        baseline: Period | None = None,
+        region: Regions | None = None,
+        level: float = 0.9,
+        season: SeasonLike | None = None,
     ) -> xr.Dataset:
         """Forced change in units of internal spread. See `xforced.analysis.signal_to_noise`."""
         from xforced.analysis import signal_to_noise
 
-        return signal_to_noise(self._obj, baseline, region, level)
+        return signal_to_noise(self._obj, baseline, region, level, season)
 
     def time_of_emergence(
         self,
@@ -171,6 +259,7 @@ class DatasetAccessor(FieldAccessor):
         baseline: Period | None = None,
         region: Regions | None = None,
         level: float = 0.9,
+        season: SeasonLike | None = None,
     ) -> xr.Dataset:
         """The year from which forced change stays above the noise.
 
@@ -178,16 +267,18 @@ class DatasetAccessor(FieldAccessor):
         """
         from xforced.analysis import time_of_emergence
 
-        return time_of_emergence(self._obj, threshold, baseline, region, level)
+        return time_of_emergence(self._obj, threshold, baseline, region, level, season)
 
     def plot(self, period: Period | None = None, title: str | None = None) -> Figure:
-        """Draw a summary of a decomposition, or of a consistency test. See `xforced.plot.summary`."""
+        """Draw a decomposition, an analysis or a consistency test. See `xforced.plot.summary`."""
         if "p_value" in self._obj:
             from xforced.consistency.plot import plot_result
 
             return plot_result(self._obj)
-        from xforced.plot import summary
+        from xforced.plot import analysis, summary
 
+        if any(str(name).endswith("_lower") for name in self._obj):
+            return analysis(self._obj, title)
         return summary(self._obj, period, title)
 
 
@@ -215,6 +306,18 @@ class TreeAccessor:
     def trend(self, *args: Any, **options: Any) -> xr.DataTree:
         """`DatasetAccessor.trend` of each result."""
         return self._each("trend", args, options)
+
+    def change(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.change` of each result."""
+        return self._each("change", args, options)
+
+    def attribute(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.attribute` of each result."""
+        return self._each("attribute", args, options)
+
+    def contrast(self, *args: Any, **options: Any) -> xr.DataTree:
+        """`DatasetAccessor.contrast` of each result."""
+        return self._each("contrast", args, options)
 
     def variance_share(self, *args: Any, **options: Any) -> xr.DataTree:
         """`DatasetAccessor.variance_share` of each result."""

@@ -13,6 +13,10 @@ from xforced.errors import InputError
 FORMAT_ATTR = "xforced_format"
 FORMAT_VERSION = 1
 SHAPE_ATTR = "error_shape"
+SEASON_ATTR = "season"
+ANALYSIS_ATTR = "analysis"
+SEALED_ATTR = "stderr_sealed"
+"""1 if `xforced.uncertainty.seal` can tell whether arithmetic has changed the standard errors."""
 POOLED_ATTR = "pooled_dim"
 """Names the dimension of members that share one forced response."""
 

@@ -42,7 +42,7 @@ SMALL = ("CESM2 ssp126", "CESM2 ssp585", "IPSL 1901-2020")
 NETWORK, REGRESSION = "unet", "global_mean"
 SCALED, BLENDED, AVERAGED = "scaled_ensemble", "scaled + own pattern", "scaled + global_mean"
 PAIRS = "sn_patterns, two members"
-RIVALS = (REGRESSION, "lfca", "lim", "polynomial", "lowpass", SCALED, BLENDED, AVERAGED, PAIRS)
+RIVALS = (REGRESSION, "lfca", "lim", "linear", "polynomial", "lowpass", SCALED, BLENDED, AVERAGED, PAIRS)
 
 
 @dataclass

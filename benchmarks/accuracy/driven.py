@@ -18,7 +18,7 @@ from xforced import skill
 from xforced.decomposition import decompose
 from xforced.fields import anomaly
 
-CLASSICAL = ("global_mean", "lfca", "lim", "polynomial", "lowpass")
+CLASSICAL = ("global_mean", "lfca", "lim", "linear", "polynomial", "lowpass")
 SCENARIOS = ("CESM2_ssp126", "CESM2_ssp585")
 BOX_TARGETS = {
     ("tas", 1950, 2022): 24,

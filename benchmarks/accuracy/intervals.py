@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from recipes.calibrate_uncertainty import REGIONS, covered_regions, regional_series, squared_error, statistics
 from xforced.analysis.intervals import Interval
-from xforced.analysis.parts import RegionalParts
+from xforced.analysis.regional import RegionalParts
 from xforced.fields import read_field
 
 MEMBERS = 8
@@ -48,7 +48,9 @@ def interval_scores(result: xr.Dataset) -> pd.DataFrame:
             continue
         members, estimates = regional_series(result, weights)
         masks = {
-            str(i): xr.DataArray(row.reshape(grid.shape) > 0, grid.coords, grid.dims)
+            str(i): xr.DataArray(
+                (row / grid.area / (row / grid.area).max()).reshape(grid.shape), grid.coords, grid.dims
+            )
             for i, row in enumerate(weights)
         }
         parts = RegionalParts(result.isel(member=slice(MEMBERS)), masks)
@@ -59,7 +61,7 @@ def interval_scores(result: xr.Dataset) -> pd.DataFrame:
             own, estimated, doubt = own[..., cases], estimated[..., cases], parts.sum_doubt(years)
             below, above, stderr = (
                 each.transpose("member", "region", "case").values
-                for each in (*Interval(0.9).ends(0, doubt), doubt.stderr)
+                for each in (*Interval(0.9).ends(0 * doubt.stderr, doubt), doubt.stderr)
             )
             inside = [
                 holds(one, one + below[i], one + above[i], own, i)

@@ -7,7 +7,9 @@ import pandas as pd
 
 from benchmarks.accuracy.bench import ENSEMBLES, LARGE, NETWORK, POOLED, REGRESSION, SMALL, Bench
 from benchmarks.accuracy.checks import BEHAVIOURS, skill_targets
+from benchmarks.accuracy.driven import DRIVEN
 from benchmarks.accuracy.measures import Check
+from benchmarks.accuracy.questions import QUESTIONS
 from benchmarks.pages import markdown
 from xforced import skill
 
@@ -117,4 +119,12 @@ def behaviour(bench: Bench) -> str:
     return _check_tables(bench, *BEHAVIOURS)
 
 
-BLOCKS = (trends, headline, targets, behaviour, intervals, ends, regions, small, details)
+def driven(bench: Bench) -> str:
+    return _check_tables(bench, *DRIVEN)
+
+
+def questions(bench: Bench) -> str:
+    return _check_tables(bench, *QUESTIONS)
+
+
+BLOCKS = (trends, headline, targets, behaviour, driven, questions, intervals, ends, regions, small, details)

@@ -154,7 +154,7 @@ def test_emergence_is_for_good_in_either_direction_and_differs_from_a_gap(made):
         (lambda result: analysis.trend(result, "globe"), "first and a last year"),
         (lambda result: analysis.regional_mean(result, level=90), "between 0 and 1"),
         (lambda result: analysis.regional_mean(result.forced_response), "that decompose"),
-        (lambda result: analysis.index(result, "nao"), "Unknown index"),
+        (lambda result: analysis.index(result, "pna"), "Unknown index"),
         (lambda result: analysis.index(result.sel(lat=slice(0, 30), lon=slice(-80, 0)), "amv"), "much of"),
     ],
 )

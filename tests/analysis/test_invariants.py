@@ -3,6 +3,7 @@
 from functools import partial
 
 import dask
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
@@ -15,6 +16,13 @@ ANALYSES = {
     "regional_trend": partial(analysis.trend, period=(1998, 2012), region="arctic"),
     "relative_nino34": partial(analysis.index, name="relative_nino34"),
     "pdo": partial(analysis.index, name="pdo"),
+    "change": partial(analysis.change, period=2010, attribute=True),
+    "regional_change": partial(analysis.change, region=["globe", "arctic"], attribute=True),
+    "attribute": partial(analysis.attribute, region="land"),
+    "attribution_maps": analysis.attribute,
+    "contrast": partial(analysis.contrast, first="land", second="ocean"),
+    "ratio": partial(analysis.contrast, first="arctic", second="globe", ratio=True),
+    "pattern": partial(analysis.index, name="ipo", pattern=True),
     "variance_share": analysis.variance_share,
     "signal_to_noise": analysis.signal_to_noise,
     "time_of_emergence": partial(analysis.time_of_emergence, region="ocean"),
@@ -46,7 +54,10 @@ def test_the_layout_of_the_axes_and_the_other_records_do_not_matter(result, anal
     one = result.isel(member=1, lat=slice(None, None, -1)).roll(lon=7, roll_coords=True)
     answer = analyse(one.transpose("lon", "time", "lat"))
     expected = analyse(result).isel(member=1)
-    estimates = [name for name in expected if not name.endswith(("_lower", "_upper", "_stderr"))]
+    estimates = [
+        name for name in expected if not name.endswith(("_lower", "_upper", "_stderr", "significant"))
+    ]
+    estimates = [name for name in estimates if not name.startswith("prior_free")]
     xr.testing.assert_allclose(
         answer[estimates].reindex_like(expected), expected[estimates], atol=1e-4, check_dim_order=False
     )
@@ -62,3 +73,9 @@ def test_answers_are_described_lie_in_their_intervals_and_can_be_saved(result, a
         assert (inside == answer[name].notnull()).all()
     answer.to_netcdf(tmp_path / "answer.nc")
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "answer.nc"), answer)
+
+
+def test_every_answer_has_a_figure(result, analyse):
+    figure = analyse(result).forced.plot()
+    assert figure.get_suptitle().endswith("member 1") and any(ax.has_data() for ax in figure.axes)
+    plt.close(figure)

@@ -19,7 +19,7 @@ def test_method_mirrors_the_function_that_it_names(name, monkeypatch):
     assert [(p.name, p.default) for p in own] == [(p.name, p.default) for p in theirs]
 
     monkeypatch.setattr(target, lambda *args: args)
-    ds = xr.Dataset()
+    ds, own = xr.Dataset(), [p for p in own if p.kind != p.VAR_KEYWORD]
     passed = getattr(ds.forced, name)(**{p.name: p.name for p in own})
     assert passed[0] is ds and list(passed[1:]) == [p.name for p in own]
 

@@ -92,7 +92,7 @@ def test_the_default_is_the_papers_regions_that_the_grid_reaches():
     [
         ("atlantis", "Unknown region.*nino34"),
         (Box(60, 0, 0, 10), "south <= north"),
-        (Box(0, 1, 0, 1), "No cell"),
+        (Box(1, 1, 1, 1), "No cell"),
         ((0, 10, 0, 10), "A region is a name"),
         (3 * NINO3, "select one"),
         (NINO3.expand_dims(time=2), "one map"),

@@ -197,7 +197,7 @@ def test_a_single_estimate_needs_two_other_members(ensemble, result):
 
 
 def test_the_table_says_unresolved_and_reads_scores_saved_without_trends(ensemble, forced):
-    scores = skill.score(ensemble[:2], forced, regions="globe")
+    scores = skill.score(ensemble[:3], forced, regions="globe")
     row = skill.table(scores).iloc[0]
     assert row.index[0] == "n_eq (trend)" and (row["n_eq"], row["RMSE"]) == ("unresolved", "-")
     earlier = scores.drop_vars(["n_eq_trend", "resolved", "trend_variance", "trend_error_squared"])

@@ -60,6 +60,8 @@ def test_fine_tuning_starts_from_the_parent_and_leaves_it_alone(rain, rain_model
     child = fit([flux], start_from=rain_model, steps=1, batch_size=1, verbose=False)
     assert (child.units, child.scale) == (parent.units, parent.scale)
     assert child.history.validation[0] == pytest.approx(parent.history.validation.min().item(), rel=1e-3)
+    start, before = (each.scores.n_eq.sel(ensemble="all") for each in (child, parent))
+    assert start.sel(estimator="start") == pytest.approx(before.sel(estimator="model").item(), rel=0.01)
     assert child.provenance["started_from"]["sha256"] == parent.sha256
     assert parent.to_bytes() == rain_model.read_bytes()
 

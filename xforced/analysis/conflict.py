@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
+from xforced.analysis.averaging import area_means
+from xforced.analysis.intervals import described
 from xforced.analysis.parts import Parts
-from xforced.fields import identify_quantity
+from xforced.fields import Grid, identify_quantity
+from xforced.fields.flat import apply_flat
 from xforced.fields.quantity import SURFACE_TEMPERATURE
 from xforced.patterns import warming_pattern
+from xforced.results import SEASON_ATTR
+from xforced.uncertainty.modes import sampled, zero_gaps
+from xforced.uncertainty.records import Axes
 
 # The pattern is scaled to the whole record, which says little if the record is of one region.
 MIN_GRID_COVERAGE = 0.5
@@ -17,22 +26,51 @@ CONFLICT_SIZE = 2.0
 
 
 def has_pattern(parts: Parts) -> bool:
-    """Whether the estimate leant on a warming pattern."""
-    is_temperature = identify_quantity(parts.result["forced_response"]).name == SURFACE_TEMPERATURE
-    is_learned = parts.result.attrs.get("method") in ("unet", "driven")
-    return is_temperature and is_learned and parts.grid.coverage >= MIN_GRID_COVERAGE
+    """Whether the estimate leant on the warming pattern, which is that of whole years."""
+    forced = parts.result["forced_response"]
+    is_learned = parts.result.attrs.get("method") in ("unet", "driven") and SEASON_ATTR not in forced.attrs
+    is_global = parts.grid.coverage >= MIN_GRID_COVERAGE
+    return is_learned and is_global and identify_quantity(forced).name == SURFACE_TEMPERATURE
 
 
-def models_trend(parts: Parts, forced_trend_map: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
-    """The models' mean pattern scaled to a map of trends, and their spread, in the places of `parts`."""
-    grid = parts.grid
-    maps = xr.DataArray(warming_pattern(grid).reshape(-1, *grid.shape), dims=("_mode", *grid.dims))
-    # The scale rests on where the models agree, and not on sea ice.
-    weight = grid.area.reshape(grid.shape).astype(np.float32) * maps[0] / (maps[1:] ** 2).sum("_mode")
-    sums = (
-        xr.dot(weight, part, dim=grid.dims)
-        for part in (forced_trend_map.fillna(0), maps[0] * forced_trend_map.notnull())
+def conflict_variables(parts: Parts, weights: xr.DataArray, total: xr.DataArray) -> dict[str, xr.DataArray]:
+    """`models_trend` and `conflict`, given the weights that made the `total` trend."""
+    steps = {parts.time.dim: len(parts.time.years)}
+    scaled = partial(_scaled_pattern, parts.axes, parts.grid, parts.of_maps)
+    found = apply_flat(
+        scaled, [parts.on_grid("forced_response")], [steps, parts.places, parts.places], parts.grid.dims
     )
-    trend, pattern = sums
-    scaled = parts.of_map(maps.where(forced_trend_map.notnull())) * (trend / pattern.where(pattern > 0))
-    return scaled.isel(_mode=0), (scaled.isel(_mode=slice(1, None)) ** 2).sum("_mode") ** 0.5
+    warming, pattern, spread = map(xr.DataArray, found)
+    scale, chance = parts.per_place(
+        partial(_scale_and_chance, parts.axes), weights, warming, parts.internal, numbers=2
+    )
+    expected = scale * pattern
+    conflict = (total - expected) / (chance + (scale * spread) ** 2) ** 0.5
+    return {
+        "models_trend": described(expected, "trend of the models' pattern", total.attrs.get("units", "")),
+        "conflict": described(conflict, "trend less that of the models' pattern, standardised", "1"),
+    }
+
+
+def _scaled_pattern(
+    axes: Axes, grid: Grid, of_maps: Callable[..., np.ndarray], forced: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The warming at each step that best scales the pattern, and each place's mean and spread per degree."""
+    maps, cells = warming_pattern(grid), sampled(axes.cells_with_data(forced))
+    if not len(cells):
+        return forced[:, 0], *np.nan * of_maps(maps[:2], np.ones(grid.size))
+    # The scale rests on where the models agree, and not on sea ice.
+    weight = (
+        (grid.area[cells] * maps[0, cells] / (maps[1:, cells] ** 2).sum(axis=0)).clip(0).astype(np.float32)
+    )
+    (warming,), _ = area_means(weight[None], axes.in_reference[axes.step_year], forced.take(cells, axis=1))
+    own = of_maps(maps, np.isfinite(forced[:: 1 + len(forced) // 8]).mean(axis=0, dtype=np.float32))
+    return warming * weight.sum() / (weight @ maps[0, cells]), own[0], np.linalg.norm(own[1:], axis=0)
+
+
+def _scale_and_chance(
+    axes: Axes, course: np.ndarray, weights: np.ndarray, warming: np.ndarray, internal: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The warming's trend, and the variance that variability gives a trend."""
+    chance = axes.leftover(course, internal)[2] ** 2 * np.einsum("tp,tp->p", weights, weights)
+    return zero_gaps(warming[:, 0]) @ weights, chance * axes.steps_per_year

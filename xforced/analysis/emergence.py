@@ -8,24 +8,29 @@ import numpy as np
 import xarray as xr
 
 from xforced.analysis.intervals import Doubt, Interval, described
-from xforced.analysis.parts import Parts, parts_of
+from xforced.analysis.parts import Parts
+from xforced.analysis.regional import parts_of
 from xforced.errors import InputError
 from xforced.fields.periods import span
 from xforced.fields.regions import Regions
+from xforced.fields.steps import SeasonLike
 
 
-def variance_share(result: xr.Dataset, region: Regions | None = None, level: float = 0.9) -> xr.Dataset:
+def variance_share(
+    result: xr.Dataset, region: Regions | None = None, level: float = 0.9, season: SeasonLike | None = None
+) -> xr.Dataset:
     """The forced share of the variance in time: var(forced) / (var(forced) + var(internal)).
 
     Args:
         result: A whole decomposition.
         region: As for `regional_mean`, giving the share in the regional mean series. None gives maps.
         level: The probability that the interval holds the truth.
+        season: For a monthly result, the months to average each year.
 
     Returns:
         `forced_share`, from 0 to 1, with `_lower` and `_upper`.
     """
-    parts, interval = parts_of(result, region), Interval(level)
+    parts, interval = parts_of(result, region, season), Interval(level)
 
     def mean(values: xr.DataArray) -> xr.DataArray:
         return parts.mean_over(values, parts.years)
@@ -47,6 +52,7 @@ def signal_to_noise(
     baseline: tuple[int, int] | None = None,
     region: Regions | None = None,
     level: float = 0.9,
+    season: SeasonLike | None = None,
 ) -> xr.Dataset:
     """Each year's forced change from a baseline, in standard deviations of internal variability.
 
@@ -57,11 +63,12 @@ def signal_to_noise(
         baseline: The first and last year of the unchanged climate. None means the record's first 20 years.
         region: As for `regional_mean`. None gives maps.
         level: The probability that the interval holds the truth.
+        season: For a monthly result, the months to average each year.
 
     Returns:
         `signal_to_noise`, with `_lower` and `_upper`. NaN where the baseline has no data.
     """
-    parts = parts_of(result, region)
+    parts = parts_of(result, region, season)
     ratio, doubt, start = _ratio(parts, baseline)
     ratio = described(ratio, f"forced change from {start} over the internal standard deviation", "1")
     return parts.answer(Interval(level).around("signal_to_noise", ratio, doubt), "signal-to-noise ratio")
@@ -73,6 +80,7 @@ def time_of_emergence(
     baseline: tuple[int, int] | None = None,
     region: Regions | None = None,
     level: float = 0.9,
+    season: SeasonLike | None = None,
 ) -> xr.Dataset:
     """The year from which the forced change stays beyond `threshold` times the noise until the record ends.
 
@@ -84,6 +92,7 @@ def time_of_emergence(
         baseline: The first and last year of the unchanged climate. None means the record's first 20 years.
         region: As for `regional_mean`. None gives maps.
         level: That of the interval of `signal_to_noise`, whose ends give the earliest and latest year.
+        season: For a monthly result, the months to average each year.
 
     Returns:
         `time_of_emergence`, with `_lower` and `_upper`: a year, infinity where the signal has not emerged by
@@ -91,7 +100,7 @@ def time_of_emergence(
     """
     if not threshold > 0:
         raise InputError(f"threshold is a number of standard deviations above 0, not {threshold}.")
-    parts, interval = parts_of(result, region), Interval(level)
+    parts, interval = parts_of(result, region, season), Interval(level)
     ratio, doubt, start = _ratio(parts, baseline)
     dim, years = parts.time.dim, parts.along_time(parts.time.years.astype(np.float32))
     last_year = years.where(ratio.notnull(), -np.inf).max(dim)
@@ -117,7 +126,7 @@ def time_of_emergence(
 def _ratio(parts: Parts, baseline: tuple[int, int] | None) -> tuple[xr.DataArray, Doubt, str]:
     """Signal-to-noise, the doubt of it, and the baseline in words."""
     if parts.time.step != "year":
-        raise InputError("Signal-to-noise is defined on annual means. Decompose with freq='year'.")
+        raise InputError("Signal-to-noise is of annual or seasonal means. Give season=, or use freq='year'.")
     dim, baseline = parts.time.dim, parts.period(baseline, parts.first_years())
     internal = parts.internal - parts.mean_over(parts.internal, parts.years)
     variance = parts.mean_over(internal**2, parts.years).where(lambda variance: variance > 0)

@@ -2,120 +2,190 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy import linalg
 
-from xforced.analysis.intervals import Interval, described, spread
-from xforced.analysis.parts import Parts, RegionalParts
+from xforced.analysis.intervals import Interval, described
+from xforced.analysis.parts import Parts
+from xforced.analysis.regional import RegionalParts
 from xforced.errors import InputError
-from xforced.fields import Grid
-from xforced.fields.regions import Box, region_weights
+from xforced.fields import Grid, identify_quantity
+from xforced.fields.flat import Operand, apply_flat
+from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.regions import BOXES, Box, named_weights
+from xforced.fields.steps import SeasonLike
+from xforced.fields.units import parse_units
 from xforced.methods.regression import mean_present
-from xforced.uncertainty.records import Axes, Record
+from xforced.uncertainty.modes import leading_vectors, sampled, space_modes, uniform_share, zero_gaps
+from xforced.uncertainty.records import Axes
 
-LONG_NAMES = {
-    "amv": "Atlantic multidecadal variability",
-    "pdo": "Pacific decadal oscillation",
-    "nino34": "Niño 3.4",
-    "relative_nino34": "relative Niño 3.4",
-}
 MIN_COVERAGE = 0.5
-
 _MIN_REACH = 0.7  # leaves room for coarse cells, which fit a box only roughly
-_SIGNED_REGIONS: dict[str, list[tuple[int, str | Box]]] = {
-    "amv": [(1, Box(0, 60, -80, 0))],
-    "pdo": [(1, "north_pacific")],
-    "nino34": [(1, "nino34")],
-    "relative_nino34": [(1, "nino34"), (-1, "tropics")],
+_PRESSURE = "sea_level_pressure"
+
+
+class Index(NamedTuple):
+    """A sum of box means, or the leading principal component over one box."""
+
+    long_name: str
+    boxes: dict[Box, float]
+    low_centre: Box | None = None
+    """For a principal component, where the field is low when it is positive."""
+    quantity: str = SURFACE_TEMPERATURE
+
+
+INDICES = {
+    "amv": Index("Atlantic multidecadal variability", {Box(0, 60, -80, 0): 1}),
+    "pdo": Index("Pacific decadal oscillation", {BOXES["north_pacific"]: 1}, Box(25, 50, 150, -150)),
+    "ipo": Index(
+        "Interdecadal Pacific oscillation",
+        {Box(-10, 10, 170, -90): 1, Box(25, 45, 140, -145): -0.5, Box(-50, -15, 150, -160): -0.5},
+    ),
+    "iod": Index("Indian Ocean dipole", {Box(-10, 10, 50, 70): 1, Box(-10, 0, 90, 110): -1}),
+    "nino34": Index("Niño 3.4", {BOXES["nino34"]: 1}),
+    "relative_nino34": Index("relative Niño 3.4", {BOXES["nino34"]: 1, BOXES["tropics"]: -1}),
+    "nao": Index("North Atlantic oscillation", {Box(20, 80, -90, 40): 1}, Box(60, 80, -50, 10), _PRESSURE),
+    "sam": Index("Southern annular mode", {Box(north=-20): 1}, Box(north=-65), _PRESSURE),
 }
-_PDO_COLD_CENTRE = Box(25, 50, 150, -150)
 
 
-def index(result: xr.Dataset, name: str, level: float = 0.9) -> xr.Dataset:
-    """A climate index of the internal variability of surface temperature, unsmoothed.
-
-    - "amv": the mean over the ocean in 0-60°N, 80°W-0°.
-    - "pdo": the leading principal component over the ocean in 20-60°N, 120°E-100°W. It has unit variance and
-      is positive when the central North Pacific is cold.
-    - "nino34": the mean over 5°S-5°N, 170-120°W.
-    - "relative_nino34": that, less the mean over the ocean in 20°S-20°N, and not rescaled.
+def index(
+    result: xr.Dataset, name: str, level: float = 0.9, season: SeasonLike | None = None, pattern: bool = False
+) -> xr.Dataset:
+    """A climate index of the internal variability, unsmoothed. docs/analysis.md defines each.
 
     Steps with data in under half of the index's area are NaN.
 
     Args:
         result: A whole decomposition, annual or monthly.
-        name: One of the four above.
+        name: "amv", "pdo", "ipo", "iod", "nino34" or "relative_nino34" of surface temperature, or "nao" or
+            "sam" of pressure or geopotential height.
         level: The probability that the interval holds the truth.
+        season: For a monthly result, the months to average each year.
+        pattern: Add `NAME_pattern`, the internal variability that goes with one standard deviation of the
+            index, with the interval that so short a sample allows.
 
     Returns:
         The index under its name, and with `_stderr`, `_lower` and `_upper`.
     """
-    if name not in LONG_NAMES:
-        raise InputError(f"Unknown index {name!r}. Choose one of: {', '.join(LONG_NAMES)}.")
-    parts, interval = Parts(result), Interval(level)
-    if not parts.grid.dims or not all(_reaches(parts.grid, region) for _, region in _SIGNED_REGIONS[name]):
+    if name not in INDICES:
+        raise InputError(f"Unknown index {name!r}. Choose one of: {', '.join(INDICES)}.")
+    mode, interval, cells = INDICES[name], Interval(level), Parts(result, season)
+    _require_quantity(cells, name)
+    grid, over_sea = cells.grid, mode.quantity == SURFACE_TEMPERATURE
+    if not grid.dims or not all(_reaches(grid, box, over_sea) for box in mode.boxes):
         raise InputError(
             f"The grid leaves out much of the area of {name!r}. Pass a decomposition that holds it."
         )
-    values, stderr = _pdo(parts) if name == "pdo" else _difference_of_means(parts, name)
-    units = "1" if name == "pdo" else parts.units
-    stderr = described(stderr.where(values.notnull()), f"standard error of {name}", units)
-    values = described(values, f"{LONG_NAMES[name]}, forced response removed", units)
-    doubt = parts.doubt(stderr, parts.leading, parts.leftover_of(values)).times(-1)
-    return parts.answer({**interval.around(name, values, doubt), f"{name}_stderr": stderr}, f"{name} index")
-
-
-def _ocean_area(grid: Grid, region: str | Box) -> np.ndarray:
-    return np.minimum(region_weights(grid, region), region_weights(grid, "ocean"))
-
-
-def _reaches(grid: Grid, region: str | Box) -> bool:
-    """Whether the grid holds enough of the region's ocean."""
-    area = _ocean_area(grid, region).sum() * grid.coverage
-    return grid.coverage > 0.95 or area >= _MIN_REACH * _ocean_area(Grid.regular(2), region).sum()
-
-
-def _difference_of_means(parts: Parts, name: str) -> tuple[xr.DataArray, xr.DataArray]:
-    grid = parts.grid
-    masks = {
-        str(region): xr.DataArray(_ocean_area(grid, region).reshape(grid.shape) > 0, grid.coords, grid.dims)
-        for _, region in _SIGNED_REGIONS[name]
+    masks = {str(box): _mask(grid, box, over_sea) for box in mode.boxes}
+    parts = RegionalParts(cells.result, masks, sums={name: list(mode.boxes.values())})
+    if mode.low_centre is None:
+        values, stderr, units = (
+            parts.internal.where(parts.coverage >= MIN_COVERAGE),
+            parts.stderr,
+            parts.units,
+        )
+    else:
+        areas = (_area(grid, box, over_sea) for box in (*mode.boxes, mode.low_centre))
+        operands = [parts.on_grid(part) for part in ("internal_variability", "forced_stderr")]
+        steps = {parts.time.dim: len(parts.time.years)}
+        found = apply_flat(partial(_leading_component, parts.axes, *areas), operands, [steps] * 2, grid.dims)
+        values, stderr, units = *map(xr.DataArray, found), "1"
+    stderr = described(stderr + 0 * values, f"standard error of {name}", units)
+    values = described(values, f"{mode.long_name}, forced response removed", units)
+    variables = {
+        **interval.around(name, values, parts.step_doubt(values, stderr).times(-1)),
+        f"{name}_stderr": stderr,
     }
-    means = RegionalParts(parts.result, masks)
-    signs = xr.DataArray(np.array([sign for sign, _ in _SIGNED_REGIONS[name]], np.float32), dims="region")
-    values = means.internal.where(means.coverage >= MIN_COVERAGE)
-    return xr.dot(values, signs), spread(xr.dot(means.errors, signs))
+    if pattern:
+        operands = [
+            Operand(values.variable, [parts.time.dim], gridded=False),
+            parts.on_grid("internal_variability"),
+        ]
+        slope, error = map(xr.DataArray, apply_flat(_regression, operands, [cells.places] * 2, grid.dims))
+        slope = described(slope, f"regression on the standardised {mode.long_name}", parts.units)
+        variables |= interval.around(f"{name}_pattern", slope, parts.doubt(error, 0 * error, 0 * error))
+    return cells.answer(variables, f"{mode.long_name} index")
 
 
-def _pdo(parts: Parts) -> tuple[xr.DataArray, xr.DataArray]:
-    areas = (_ocean_area(parts.grid, region) for region in ("north_pacific", _PDO_COLD_CENTRE))
-    component = partial(_leading_component, parts.axes, *areas)
-    both = parts.per_record(component, parts.internal, parts.stderr, dims=["part", parts.time.dim], part=2)
-    values, stderr = both.isel(part=0), both.isel(part=1)
-    scale = parts.mean_over((values - parts.mean_over(values, parts.years)) ** 2, parts.years) ** 0.5
-    return values / scale, stderr / scale
+def _require_quantity(parts: Parts, name: str) -> None:
+    quantity, wanted = identify_quantity(parts.result["forced_response"]), INDICES[name].quantity
+    is_known_other = quantity.name in ("precipitation", _PRESSURE, SURFACE_TEMPERATURE)
+    if quantity.name != wanted and (is_known_other or parse_units(quantity.units)[1] == "rate"):
+        raise InputError(
+            f"{name!r} is an index of {wanted.replace('_', ' ')}, but this is {quantity.name!r}."
+        )
+
+
+@lru_cache(maxsize=32)
+def _area(grid: Grid, box: Box, over_sea: bool) -> np.ndarray:
+    """Zero throughout if the grid does not reach the box."""
+    try:
+        return named_weights(grid, [box, "ocean" if over_sea else "globe"])[1].min(axis=0)
+    except InputError:
+        return np.zeros(grid.size)
+
+
+def _mask(grid: Grid, box: Box, over_sea: bool) -> xr.DataArray:
+    share = _area(grid, box, over_sea) / np.where(grid.area > 0, grid.area, 1)
+    return xr.DataArray(share.reshape(grid.shape), dims=grid.dims)
+
+
+def _reaches(grid: Grid, box: Box, over_sea: bool) -> bool:
+    """Whether the grid holds enough of the box."""
+    return (
+        grid.coverage > 0.95
+        or _area(grid, box, over_sea).sum() * grid.coverage
+        >= _MIN_REACH * _area(Grid.regular(2), box, over_sea).sum()
+    )
 
 
 def _leading_component(
-    axes: Axes, area: np.ndarray, cold_centre: np.ndarray, internal: np.ndarray, stderr: np.ndarray
-) -> np.ndarray:
-    """The leading pattern's least-squares amplitude at each step, over the cells present, and its error."""
-    space = axes.space(Record(0, internal, internal, stderr))
-    arrays = (space, internal, stderr, cold_centre, area)
-    space, internal, stderr, cold_centre, area = (array[..., area > 0] for array in arrays)
+    axes: Axes, area: np.ndarray, low_centre: np.ndarray, internal: np.ndarray, stderr: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The leading pattern's standardised least-squares amplitude over the cells present, and its error."""
+    everywhere = sampled(axes.cells_with_data(stderr))
+    uniform = uniform_share(
+        axes.annual(internal[:, everywhere]), stderr[:, everywhere], axes.area[everywhere], axes.shape
+    )
+    cells = np.flatnonzero(area)
+    internal, stderr, low_centre, area = (
+        array.take(cells, axis=-1) for array in (internal, stderr, low_centre, area.astype(np.float32))
+    )
     present = ~np.isnan(internal)
-    centred = np.nan_to_num(internal - mean_present(internal))
-    last = len(centred) - 1
-    series = linalg.eigh(centred * area @ centred.T, subset_by_index=[last, last])[1][:, 0]
+    centred = zero_gaps(internal - mean_present(internal))
+    series = leading_vectors(centred * np.sqrt(area), 1)[1][:, 0]
     # Regressing over each cell's own years keeps the pattern from fading where the record is short.
     pattern = series @ centred / np.maximum(series**2 @ present, 0.1)
-    pattern *= -np.sign(pattern @ cold_centre)
+    pattern *= -np.sign(pattern @ low_centre)
 
-    weights = area * pattern
-    errors = np.nan_to_num(stderr) @ (space * weights).T
-    covered = present @ area >= MIN_COVERAGE * area.sum()
-    norm = np.where(covered, present @ (weights * pattern), np.nan)
-    return np.stack([np.nan_to_num(internal) @ weights, np.linalg.norm(errors, axis=1)]) / norm
+    weights = (area * pattern).astype(np.float32)
+    errors = zero_gaps(stderr) @ (space_modes(axes.annual(internal), uniform, axes.shape) * weights).T
+    norm = np.where(present @ area >= MIN_COVERAGE * area.sum(), present @ (weights * pattern), np.nan)
+    values = zero_gaps(internal) @ weights / norm
+    spread = np.sqrt(mean_present((values - mean_present(values)) ** 2))
+    return values / spread, np.linalg.norm(errors, axis=1) / (norm * spread)
+
+
+def _regression(values: np.ndarray, internal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's slope on the standardised index, and its standard error given the memory of both."""
+    known = ~np.isnan(values)
+    if known.sum() < 3:
+        return np.nan * internal[0], np.nan * internal[0]
+    series, field = (values[known] - values[known].mean()) / values[known].std(), internal[known]
+    present = ~np.isnan(field)
+    count, field = present.sum(axis=0, dtype=np.float32), zero_gaps(field - mean_present(field))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        length = np.where(count > 2, series**2 @ present - (series @ present) ** 2 / count, np.nan)
+        slope = series @ field / length
+        residual = field - series[:, None] * slope * present
+        squares = np.einsum("tc,tc->c", residual, residual)
+        memory = (
+            np.einsum("tc,tc->c", residual[1:], residual[:-1])
+            / (squares + 1e-30)
+            * (series[1:] @ series[:-1] / len(series))
+        ).clip(0, 0.95)
+        return slope, np.sqrt(squares / (count - 2) / length * (1 + memory) / (1 - memory))

@@ -12,15 +12,12 @@ from scipy.special import stdtrit
 from xforced.errors import InputError
 
 
-def spread(errors: xr.DataArray) -> xr.DataArray:
-    """The standard error that draws of an error imply."""
-    return (errors**2).mean("draw", skipna=False) ** 0.5
-
-
 def described(values: xr.DataArray, long_name: str, units: str) -> xr.DataArray:
     """The values with only these attributes. Unknown units stay unstated."""
     attrs = {"long_name": long_name} | ({"units": units} if units else {})
-    return values.drop_attrs(deep=False).assign_attrs(attrs)
+    plain = values.copy(deep=False)
+    plain.attrs = attrs
+    return plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +59,12 @@ class Interval:
             raise InputError(f"level is a probability between 0 and 1, such as 0.9, not {self.level}.")
 
     def ends(self, value: xr.DataArray, doubt: Doubt) -> tuple[xr.DataArray, xr.DataArray]:
-        margin = NormalDist().inv_cdf((1 + self.level) / 2) * doubt.stderr
-        reach = float(stdtrit(doubt.freedom, self.level)) * doubt.noise
-        below, above = (
-            xr.apply_ufunc(np.fmax, margin, reach + side * doubt.shift, dask="allowed") for side in (-1, 1)
-        )
-        return value - below, value + above
+        # Plain variables need no aligning, which would take longer than all the arithmetic.
+        stderr, shift, noise = (each.variable for each in (doubt.stderr, doubt.shift, doubt.noise))
+        margin = NormalDist().inv_cdf((1 + self.level) / 2) * stderr
+        reach = float(stdtrit(doubt.freedom, self.level)) * noise
+        below, above = np.fmax(margin, reach - shift), np.fmax(margin, reach + shift)
+        return xr.DataArray(value.variable - below), xr.DataArray(value.variable + above)
 
     def between(
         self, name: str, value: xr.DataArray, lower: xr.DataArray, upper: xr.DataArray

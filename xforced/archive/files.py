@@ -16,6 +16,7 @@ from xforced.archive.grouping import Run, group_runs
 from xforced.archive.job import Job, Outcome
 from xforced.archive.pieces import Piece, find_files, read_piece
 from xforced.errors import InputError
+from xforced.fields.steps import TimeStep
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -67,6 +68,7 @@ def decompose_files(
     methods.check_options(
         options["method"], **shared, reference=references or None, driver=driver_paths or None
     )
+    TimeStep.of(options["freq"], options.get("season"))
     if isinstance(options.get("variable"), list):
         raise InputError("A result file holds one variable. Decompose each into a folder of its own.")
     if workers is not None and (workers < 1 or scheduler is not None):

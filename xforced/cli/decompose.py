@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", help="a model's name, path or URL (default: the shipped one for the variable)")
     add("--device", help="a torch device such as cuda")
     add("--freq", choices=["year", "month"], default="year", help="the result's time step (default: year)")
+    add("--season", help="months to average each year, such as DJF or JJAS")
     add("--reference-period", nargs=2, type=int, metavar=("FIRST", "LAST"), help="the zero line's years")
     add(
         "--reference",
@@ -64,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
         device=args.device,
         variable=args.variable,
         freq=args.freq,
+        season=args.season,
         reference_period=args.reference_period and tuple(args.reference_period),
         member_dim=args.member_dim,
     )

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     """Score the methods and estimates, and print the table."""
     from xforced import skill
     from xforced.fields import open_run
-    from xforced.methods import METHODS
+    from xforced.methods import METHODS, options_of
     from xforced.skill.scoring import stack_methods
     from xforced.skill.summaries import UNRESOLVED
 
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         "driver": args.driver
         and _open_ensemble(args.driver, _temperature_in(args.driver[0]), args.member_dim),
     }
-    accepted = {name: METHODS[name].needs | METHODS[name].takes for name in METHODS}
+    accepted = {name: options_of(name) for name in METHODS}
     for option in (option for option, value in given.items() if value is not None):
         users = [name for name in METHODS if option in accepted[name]]
         if not set(users) & set(methods):

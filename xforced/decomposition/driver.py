@@ -22,20 +22,26 @@ from xforced.fields import (
     weights,
 )
 from xforced.fields.axes import field_names
-from xforced.fields.baseline import whole_years
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.quantity import SURFACE_TEMPERATURE
-from xforced.methods.gaps import area_mean
-from xforced.patterns import warming_pattern
+from xforced.fields.selection import select
+from xforced.methods.driven.series import global_warming
 from xforced.results import Split
 
 Labelled = xr.DataArray | xr.Dataset
 
 
 def driver_operands(
-    driver: Labelled, record: Field, pooled: Sequence[Hashable], decompose: Callable[..., xr.Dataset]
+    driver: Labelled,
+    record: Field,
+    pooled: Sequence[Hashable],
+    decompose: Callable[..., xr.Dataset],
+    is_yearly: bool,
 ) -> dict[str, Operand]:
-    """An annual record's companions: `warming`, and for a temperature `local` and `local_stderr`."""
+    """An annual record's companions: `warming`, and for a temperature `local` and `local_stderr`.
+
+    Those two need whole years, since a season may warm quite otherwise.
+    """
     if not isinstance(driver, Labelled):
         raise InputError(f"driver must be a DataArray or a Dataset, not a {type(driver).__name__}.")
     is_result = isinstance(driver, xr.Dataset) and set(Split._fields) <= set(driver.data_vars)
@@ -57,11 +63,12 @@ def driver_operands(
     assert record.time is not None
     grid, steps = given.grid, {record.time.dim: len(record.time.years)}
     (warming,) = apply_flat(
-        partial(_global_series, grid, kelvins), [forced, internal], [steps | {"_part": 2}], _private(grid)
+        partial(global_warming, grid, kelvins), [forced, internal], [steps | {"_part": 2}], _private(grid)
     )
     operands = {"warming": Operand(warming, [record.time.dim, "_part"], gridded=False)}
     quantity = identify_quantity(record.data)
-    if quantity.name == SURFACE_TEMPERATURE and grid.rectilinear and np.isfinite(record.grid.lat).any():
+    is_alike = quantity.name == SURFACE_TEMPERATURE and is_yearly
+    if is_alike and grid.rectilinear and np.isfinite(record.grid.lat).any():
         move = partial(_moved, grid, record.grid, kelvins * conversion_factor("K", quantity.units))
         sizes = steps | dict(zip(record.grid.dims, record.grid.shape, strict=True))
         local = apply_flat(move, [forced, stderr], [sizes] * 2, _private(grid))
@@ -102,7 +109,7 @@ def _require_years(driver: Field, record: Field) -> None:
     assert record.time is not None
     if driver.time is None:
         raise InputError("It has no time axis. Give the temperature of the same years.")
-    have, need = whole_years(driver.time), record.time.years
+    have, need = select(driver.time).years, record.time.years
     if need[0] < have[0] or need[-1] > have[-1]:
         raise InputError(
             f"It covers {have[0]}-{have[-1]} but the record {need[0]}-{need[-1]}. Give a longer one, or "
@@ -166,15 +173,6 @@ def _annual(result: Labelled, name: str, record: Field, members: list[Hashable])
 def _private(grid: Grid) -> list[str]:
     """The driver's grid may differ from the record's, though its dimensions have the same names."""
     return [f"_driver_{dim}" for dim in grid.dims]
-
-
-def _global_series(grid: Grid, kelvins: float, forced: np.ndarray, internal: np.ndarray) -> np.ndarray:
-    """Global means (year, 2), inferred through the usual pattern from a driver that covers less."""
-    area = grid.area * ~np.isnan(forced).all(axis=0)
-    if not area.any():
-        return np.full((len(forced), 2), np.nan)
-    usual = warming_pattern(grid)[0] @ area / area.sum() if np.isfinite(grid.lat).any() else 1
-    return np.column_stack([area_mean(part, grid.area) for part in (forced, internal)]) * (kelvins / usual)
 
 
 def _moved(source: Grid, target: Grid, factor: float, *parts: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -28,7 +28,9 @@ from xforced.fields import (
 from xforced.fields.axes import choose_variable
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.quantity import SURFACE_TEMPERATURE
-from xforced.results import POOLED_ATTR, Split
+from xforced.fields.steps import MONTH, YEAR, SeasonLike, TimeStep
+from xforced.results import POOLED_ATTR, SEASON_ATTR, Split
+from xforced.uncertainty.seal import seal
 
 Labelled = xr.DataArray | xr.Dataset
 
@@ -52,6 +54,8 @@ def decompose(
     reference: xr.DataArray | xr.Dataset | None = None,
     member_dim: str | None = None,
     driver: Labelled | None = None,
+    season: SeasonLike | None = None,
+    **tuning: float,
 ) -> Any:
     """Split a field into its forced response and its internal variability.
 
@@ -62,8 +66,8 @@ def decompose(
         obj: An annual, monthly or daily field or plain series with at least 30 years of data, or a Dataset
             that holds it.
         method: "unet", the default, is the network for global surface temperature and "driven" for all else.
-            The classical ones are "polynomial", "lowpass", "global_mean", "lfca", "lim", "scaled_ensemble"
-            and "sn_patterns".
+            The classical ones are "linear", "polynomial", "lowpass", "global_mean", "lfca", "lim",
+            "scaled_ensemble" and "sn_patterns".
         model: A model's name, path or URL, or a `Model`. None is the shipped one that suits the variable.
         reference_period: The first and last year of the zero line. Estimation uses the whole record anyway.
         freq: "year" or "month".
@@ -76,6 +80,9 @@ def decompose(
         driver: The same run's surface temperature, as a field, a global-mean series or a result. Its grid and
             time step may differ, and it must have the record's years and members. Without one, a variable
             other than global temperature is taken to follow the forcing of its dates.
+        season: As for `anomaly`, such as "DJF". The default method learns from the whole year too.
+        **tuning: `degree` for "polynomial"; `cutoff` in years for "lowpass" and "lfca"; and for "lfca" also
+            `truncation`, the number of EOFs or their share of variance, and `modes`, the components kept.
 
     Returns:
         `forced_response` and `internal_variability`, which sum to `anomaly` called with the same arguments,
@@ -86,23 +93,33 @@ def decompose(
             does not suit the field.
     """
     options = {"model": model, "device": device, "reference": reference, "driver": driver}
-    given = methods.check_options(method, **options)
+    given, step = methods.check_options(method, **options, **tuning), TimeStep.of(freq, season)
     if isinstance(variable, list):
-        shared = {"reference_period": reference_period, "freq": freq, "member_dim": member_dim}
+        shared = {
+            "reference_period": reference_period,
+            "freq": freq,
+            "member_dim": member_dim,
+            "season": season,
+            **tuning,
+        }
         return _decompose_several(obj, variable, method, shared | options)
     field = read_record(obj, variable)
     is_pooled = member_dim is not None or methods.METHODS[method].pools
     pooled: list[Hashable] = [find_member_dim(field, member_dim)] if is_pooled else []
-    _require_size(field, freq, pooled)
-    stepped = anomalies(field, freq=freq)
-    annual = stepped if freq == "year" else anomalies(field)
+    _require_size(field, step, pooled)
+    stepped = anomalies(field, step=step)
+    annual = anomalies(field) if step == MONTH else stepped
     time, grid = _time(annual), field.grid
-    _require_length(np.intersect1d(_time(field).years, time.years))
+    _require_length(time.years if step.is_season else np.intersect1d(_time(field).years, time.years))
     in_reference = None if reference_period is None else reference_years(time.years, reference_period)
 
     quantity = identify_quantity(field.data)
     given |= {"member_dim"} if pooled else set()
-    setting = methods.Setting(time.years, grid, quantity, given, methods.pinned_model(model), device)
+    whole_years = (
+        _whole_years(field, time) if step.is_season and "driver" in methods.options_of(method) else None
+    )
+    given |= set() if whole_years is None else {"annual"}
+    setting = methods.Setting(time.years, grid, quantity, given, methods.pinned_model(model), device, tuning)
     estimator = methods.build(method, setting)
     on_gpu = device is not None and not str(device).startswith("cpu")
     batch = max(1, (_GPU_BATCH_VALUES if on_gpu else _BATCH_VALUES) // (time.years.size * grid.size))
@@ -114,17 +131,22 @@ def decompose(
     )
 
     # Months get a private name, since the years lie along a dimension of the same one.
-    steps = time.dim if freq == "year" else "_month"
+    steps = "_month" if step == MONTH else time.dim
     operands = {"records": Operand(annual.data.variable, [*pooled, time.dim])}
-    if freq == "month":
+    if whole_years is not None:
+        operands["annual"] = Operand(whole_years, [*pooled, time.dim])
+    if step == MONTH:
         operands["months"] = Operand(_renamed(stepped.data.variable, time.dim, steps), [*pooled, steps])
     if reference is not None:
-        operands["reference"] = Operand(reference_mean(reference, annual, variable), [time.dim])
+        operands["reference"] = Operand(
+            reference_mean(reference, annual, variable, YEAR if step == MONTH else step), [time.dim]
+        )
     if driver is not None:
-        operands |= driver_operands(driver, annual, pooled, decompose)
+        is_yearly = whole_years is not None or SEASON_ATTR not in annual.data.attrs
+        operands |= driver_operands(driver, annual, pooled, decompose, is_yearly)
     sizes = {dim: field.data.sizes[dim] for dim in pooled} | {steps: len(_time(stepped).years)}
     sizes |= {dim: field.data.sizes[dim] for dim in grid.dims}
-    days = _time(stepped).days.reshape(-1, 12) if freq == "month" else None
+    days = _time(stepped).days.reshape(-1, 12) if step == MONTH else None
     parts = apply_flat(
         partial(_split, splitter, tuple(operands), days),
         list(operands.values()),
@@ -134,6 +156,7 @@ def decompose(
     )
 
     provenance = {"method": method, **estimator.attrs, **({POOLED_ATTR: str(pooled[0])} if pooled else {})}
+    provenance |= {key: str(value) for key, value in tuning.items()}
     provenance |= {"driven_by": "a given temperature"} if driver is not None else {}
     parts = tuple(_renamed(part, steps, time.dim) for part in parts)
     return labelled(
@@ -158,6 +181,17 @@ def _decompose_several(
     return xr.DataTree.from_dict({str(name): results[name] for name in names})
 
 
+def _whole_years(field: Field, seasons: TimeAxis) -> xr.Variable | None:
+    """The annual anomalies of the seasons' years, if the record has more of them than the season."""
+    time = _time(field)
+    if time.step not in ("month", "day") or len(np.unique(time.slots % 12)) < 12:
+        return None
+    annual = anomalies(field)
+    have, need = _time(annual).years, seasons.years
+    padded = annual.data.variable.pad({time.dim: 1})
+    return padded.isel({time.dim: slice(need[0] - have[0] + 1, need[-1] - have[0] + 2)})
+
+
 def _bound_to_years(method: str, setting: methods.Setting, years: np.ndarray) -> methods.Estimator:
     return methods.build(method, setting._replace(years=years))
 
@@ -170,8 +204,12 @@ def _split(splitter: Splitter, names: tuple[str, ...], days: np.ndarray | None, 
         name: np.broadcast_to(each, (len(records), *each.shape[-2:])) for name, each in given.items()
     }
     if months is None or days is None:
-        return splitter.annual(records, companions)
-    return splitter.monthly(records, months.reshape(len(records), *days.shape, -1), days, companions)
+        split = splitter.annual(records, companions)
+    else:
+        split = splitter.monthly(records, months.reshape(len(records), *days.shape, -1), days, companions)
+    split = Split(*(part.reshape(len(records), -1, records.shape[-1]) for part in split))
+    seal(split.forced_stderr)
+    return split
 
 
 def _renamed(variable: xr.Variable, old: Hashable, new: Hashable) -> xr.Variable:
@@ -183,7 +221,7 @@ def _time(field: Field) -> TimeAxis:
     return field.time
 
 
-def _require_size(field: Field, freq: str, pooled: list[Hashable]) -> None:
+def _require_size(field: Field, step: TimeStep, pooled: list[Hashable]) -> None:
     """Refuse from the labels alone, before anything is read."""
     if field.data.size == 0:
         raise InputError(f"The field is empty, with sizes {dict(field.data.sizes)}. Check the selection.")
@@ -192,7 +230,7 @@ def _require_size(field: Field, freq: str, pooled: list[Hashable]) -> None:
     years = int(np.ptp(field.time.years)) + 1
     if years > MAX_YEARS:
         raise InputError(f"The record spans {years:,} years, and the limit is {MAX_YEARS:,}. Split it up.")
-    values = years * (12 if freq == "month" else 1) * field.grid.size
+    values = years * step.per_year * field.grid.size
     values *= int(np.prod([field.data.sizes[dim] for dim in pooled]))
     if values > MAX_VALUES:
         raise InputError(

@@ -9,12 +9,13 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, find_member_dim, identify_quantity, read_record, regrid
+from xforced.fields.steps import TimeStep
 from xforced.methods.gaps import align_members
 from xforced.methods.regression import mean_present
 
 
 def reference_mean(
-    reference: xr.DataArray | xr.Dataset, record: Field, variable: Hashable | None
+    reference: xr.DataArray | xr.Dataset, record: Field, variable: Hashable | None, step: TimeStep
 ) -> xr.Variable:
     """The reference's annual ensemble mean, on the dimensions of the annual `record`.
 
@@ -25,7 +26,7 @@ def reference_mean(
     name = variable or record.data.name
     offered = [one for one in (name, "forced_response") if one in getattr(reference, "data_vars", ())]
     try:
-        field = anomalies(read_record(reference, next(iter(offered), None)))
+        field = anomalies(read_record(reference, next(iter(offered), None)), step=step)
     except InputError as error:
         raise InputError(f"The reference cannot be read. {error}") from None
     assert field.time is not None and record.time is not None

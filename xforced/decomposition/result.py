@@ -10,7 +10,15 @@ import xarray as xr
 
 from xforced.fields import Field, with_history
 from xforced.fields.quantity import FORCED_RESPONSE_OF
-from xforced.results import FORMAT_ATTR, FORMAT_VERSION, POOLED_ATTR, SHAPE_ATTR, Split
+from xforced.results import (
+    FORMAT_ATTR,
+    FORMAT_VERSION,
+    POOLED_ATTR,
+    SEALED_ATTR,
+    SEASON_ATTR,
+    SHAPE_ATTR,
+    Split,
+)
 
 _LONG_NAMES = (FORCED_RESPONSE_OF, "internal variability of", "standard error of the forced response of")
 # Global attributes that describe the input file and would be false of a result.
@@ -45,6 +53,7 @@ def labelled(
     coords = {name: coord.variable for name, coord in data.coords.items()} | anomalies.bounds
     shared = {key: value for key, value in data.attrs.items() if key != "history"} | whole | period
     # The analyses need these, and a variable keeps its attributes more often than a Dataset does.
+    shared[SEALED_ATTR] = 1
     shared |= {key: provenance[key] for key in (POOLED_ATTR, SHAPE_ATTR) if key in provenance}
     if (mapping := shared.pop("grid_mapping", None)) in getattr(source, "variables", source.coords):
         coords[mapping], shared["grid_mapping"] = source[mapping].variable, mapping
@@ -71,7 +80,9 @@ def labelled(
         f"{key}={value}" for key, value in {**provenance, **period}.items() if key != SHAPE_ATTR
     )
     result = xr.Dataset(variables, coords, with_history(attrs, f"decompose({settings})"))
-    result.attrs[FORMAT_ATTR] = FORMAT_VERSION
+    result.attrs |= {FORMAT_ATTR: FORMAT_VERSION} | {
+        key: shared[key] for key in (SEALED_ATTR, SEASON_ATTR) if key in shared
+    }
     for coord in result.coords.values():
         if "bounds" in coord.attrs and coord.attrs["bounds"] not in result.coords:
             del coord.attrs["bounds"]

@@ -105,10 +105,11 @@ def _fill_years(sums: np.ndarray, bits: np.ndarray, totals: np.ndarray, weights:
     """Annual means, taking each missing month to be as far from its climatology as the rest of its year."""
     shape = sums.shape
     sums, bits, totals = (part.reshape(len(part), -1) for part in (sums, bits, totals))
-    if (bits == 0xFFF).all():
+    whole = (1 << np.flatnonzero(weights[0])).sum()
+    if (bits == whole).all():
         return sums.reshape(shape)
     means = np.where(bits == 0, np.nan, sums)
-    partial_cells = np.flatnonzero(((bits != 0) & (bits != 0xFFF)).any(axis=0))
+    partial_cells = np.flatnonzero(((bits != 0) & (bits != whole)).any(axis=0))
     for start in range(0, partial_cells.size, 2048):
         cells = partial_cells[start : start + 2048]
         has = (bits[:, None, cells] >> np.arange(12, dtype=np.uint16)[:, None] & 1).astype(np.float32)
@@ -127,7 +128,7 @@ def annual_means(values: Any, slots: np.ndarray, lengths: np.ndarray, threads: i
     Args:
         values: Monthly means.
         slots: Their months since year 0, ascending.
-        lengths: The days (year, 12) in the months of those years.
+        lengths: The days (year, 12) in the months of those years, and zero in those that do not count.
         threads: How many share the work on values that are not dask's.
     """
     weights = lengths / lengths.sum(axis=1, keepdims=True)

@@ -1,10 +1,10 @@
-"""Annual and monthly anomalies of a labelled field."""
+"""Annual, seasonal and monthly anomalies of a labelled field."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,9 +16,12 @@ from xforced.fields.field import Field, read_field
 from xforced.fields.fills import Fills, customary_fills, without_fills
 from xforced.fields.metadata import coords_without, inherited, with_history
 from xforced.fields.periods import period_ends
+from xforced.fields.selection import Selection, select
+from xforced.fields.steps import YEAR, SeasonLike, TimeStep
 from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, stored_as_series, useful_threads
 from xforced.fields.timeaxis import TimeAxis
 from xforced.fields.units import is_temperature
+from xforced.results import SEASON_ATTR
 
 _HAVE_ANOMALY_NAMES = ("air_temperature", "surface_temperature", "sea_water_temperature", "air_pressure")
 
@@ -28,8 +31,9 @@ def anomaly(
     reference_period: Any = None,
     freq: str = "year",
     variable: Hashable | None = None,
+    season: SeasonLike | None = None,
 ) -> xr.DataArray:
-    """Annual or monthly means, less their mean over a reference period.
+    """Annual, seasonal or monthly means, less their mean over a reference period.
 
     Months are weighted by their length in the record's calendar, and part-years at its ends are dropped.
     A year or month with under 70% of its days is NaN. Dask input stays lazy.
@@ -40,6 +44,9 @@ def anomaly(
             A cell with no data in those years is NaN throughout.
         freq: "year", or "month" for departures from each calendar month's mean.
         variable: The field's name, if the Dataset holds several.
+        season: A run of months to average each year, such as "DJF", "JJAS" or [11, 12, 1]. It takes the
+            year of its last month, and one that the record does not span is dropped. The record may be
+            seasonal means already.
 
     Returns:
         Float32 anomalies on the input's grid and dimensions, for every year from the first to the last.
@@ -47,25 +54,24 @@ def anomaly(
     Raises:
         InputError: If the axes cannot be read, steps are repeated, or the record has no whole year.
     """
-    return anomalies(read_field(obj, variable, gridded=False), reference_period, freq).data
+    return anomalies(
+        read_field(obj, variable, gridded=False), reference_period, TimeStep.of(freq, season)
+    ).data
 
 
-def anomalies(field: Field, reference_period: Any = None, freq: str = "year") -> Field:
+def anomalies(field: Field, reference_period: Any = None, step: TimeStep = YEAR) -> Field:
     """What `anomaly` does, on a field whose axes are already identified."""
-    if freq not in ("year", "month"):
-        raise InputError(f"freq must be 'year' or 'month', not {freq!r}.")
-    step: Literal["year", "month"] = "year" if freq == "year" else "month"
     time = field.time
     if time is None:
         raise InputError(
             f"No time axis can be identified among the dimensions {field.data.dims}. Pass a time series, "
             "with dates or years as a coordinate named 'time' or marked axis='T'."
         )
-    if time.step == "year" and step == "month":
-        raise InputError(
-            "The record is annual, so it has no monthly anomalies. Use freq='year' or monthly data."
-        )
-    years = whole_years(time)
+    # Anomalies of a season keep its name, and are then simply a value a year.
+    is_done = time.step == "year" and field.data.attrs.get(SEASON_ATTR) == step.name
+    step = YEAR if is_done else step
+    chosen = select(time, step)
+    years = chosen.years
     in_reference = reference_years(years, reference_period)
 
     data = field.data
@@ -73,8 +79,8 @@ def anomalies(field: Field, reference_period: Any = None, freq: str = "year") ->
     if awkward:
         data = chunk_as_stored(data, time.dim, field.grid.dims)
     source = data.variable.transpose(time.dim, ...) if not on_disk(data) else data.variable
-    values, rows = _means(source, time, years, step, customary_fills(data))
-    values = averaging.departures(values, rows, in_reference, 1 if step == "year" else 12)
+    values, rows = _means(source, time, chosen, step, customary_fills(data))
+    values = averaging.departures(values, rows, in_reference, step.per_year)
 
     if data.chunks:
         values = values.compute() if awkward else evenly_chunked(values)
@@ -106,55 +112,28 @@ def reference_years(years: np.ndarray, reference_period: Any) -> np.ndarray:
     return inside
 
 
-def whole_years(time: TimeAxis) -> np.ndarray:
-    """Every year from the first that the record spans in full to the last."""
-    if time.step == "year":
-        return np.arange(time.years.min(), time.years.max() + 1)
-    start, end = time.slots.min(), time.slots.max()
-    span = f"{start // 12}-{start % 12 + 1:02} to {end // 12}-{end % 12 + 1:02}"
-    if time.step == "other":
-        raise InputError(
-            f"The record's {time.slots.size} step(s), from {span}, are not consecutive years, "
-            "months or days, "
-            "so it has no whole year. Pass a longer annual, monthly or daily record."
-        )
-    if time.step == "day":
-        # A step's worth of slack at each end allows for stamps at either edge of the steps.
-        slack = 1.01 * time.days[0] / 30
-        start, end = np.floor(time.positions.min() - slack) + 1, np.floor(time.positions.max() + slack) - 1
-    years = np.arange(-(-int(start) // 12), (int(end) + 1) // 12)
-    months = np.bincount(np.unique(time.slots) // 12 - time.years.min())
-    if years.size == 0 or months.max() < 12 * averaging.MIN_COVERAGE:
-        raise InputError(
-            f"The record, from {span}, has no whole calendar year. Pass all twelve months of at least one. "
-            "To study a season, average it into one value a year first."
-        )
-    return years
-
-
 def _means(
-    source: xr.Variable, time: TimeAxis, years: np.ndarray, step: str, fills: Fills
+    source: xr.Variable, time: TimeAxis, chosen: Selection, step: TimeStep, fills: Fills
 ) -> tuple[Any, np.ndarray]:
-    """Means at `step` with time first, and the place of each among all the steps of `years`."""
-    used = np.flatnonzero((time.years >= years[0]) & (time.years <= years[-1]))
-    used = used[np.argsort(time.positions[used])]
+    """Means at `step` with time first, and the place of each among all the steps of the chosen years."""
+    years, used, slots = chosen
     in_order = (np.diff(used) == 1).all()
     source = source.isel({time.dim: slice(used[0], used[-1] + 1) if in_order else used})
     values: Any = _TimeFirst(source, time.dim, fills)
     if source.chunks:
         floats = source.data.astype(np.promote_types(source.dtype, np.float32))
         values = floats.map_blocks(without_fills, fills, meta=floats._meta)
-    slots = time.slots[used]
     if time.step == "day":
-        needed = averaging.MIN_COVERAGE * month_lengths(slots, time.calendar) / time.days[0]
+        needed = averaging.MIN_COVERAGE * month_lengths(slots - step.shift, time.calendar) / time.days[0]
         values, slots = averaging.monthly_means(values, slots, needed), np.unique(slots)
-    if step == "month":
+    if step.per_year > 1:
         return values, slots - 12 * years[0]
     present = np.unique(slots // 12)
-    if time.step != "year":
-        lengths = month_lengths(12 * present[:, None] + np.arange(12), time.calendar)
+    if time.step in ("month", "day"):
+        months = 12 * present[:, None] + np.arange(12) - step.shift
+        threads = useful_threads(source.nbytes) if source._in_memory else 1
         values = averaging.annual_means(
-            values, slots, lengths, useful_threads(source.nbytes) if source._in_memory else 1
+            values, slots, month_lengths(months, time.calendar) * step.holds(months), threads
         )
     return values, present - years[0]
 
@@ -174,7 +153,7 @@ class _TimeFirst:
         return np.asarray(self[:], dtype)
 
 
-def _attrs(data: xr.DataArray, reference: np.ndarray, step: str) -> dict[Any, Any]:
+def _attrs(data: xr.DataArray, reference: np.ndarray, step: TimeStep) -> dict[Any, Any]:
     attrs = inherited(data.attrs)
     standard_name = attrs.pop("standard_name", None)
     if standard_name in _HAVE_ANOMALY_NAMES or str(standard_name).endswith("_anomaly"):
@@ -186,4 +165,7 @@ def _attrs(data: xr.DataArray, reference: np.ndarray, step: str) -> dict[Any, An
     if is_temperature(attrs.get("units", "")):
         attrs["units_metadata"] = "temperature: difference"
     attrs["reference_period"] = f"{reference[0]}-{reference[-1]}"
-    return with_history(attrs, f"{step}ly anomalies from {attrs['reference_period']}")
+    attrs |= {SEASON_ATTR: step.name} if step.is_season else {}
+    return with_history(
+        attrs, f"{step.name}{'' if step.is_season else 'ly'} anomalies from {attrs['reference_period']}"
+    )

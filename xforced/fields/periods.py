@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from xforced.errors import InputError
@@ -22,11 +23,13 @@ def period_ends(period: Any, record: tuple[int, int], name: str = "A period") ->
     return first, last
 
 
-def read_period(period: Any, record: tuple[int, int]) -> tuple[int, int]:
-    """The ends of a period of two or more years, which must lie within `record`."""
-    first, last = period_ends(period, record)
-    if not record[0] <= first < last <= record[1]:
-        raise InputError(f"The period {span((first, last))} must be two or more years within {span(record)}.")
+def read_period(period: Any, record: tuple[int, int], shortest: int = 2) -> tuple[int, int]:
+    """The ends of a period of one or two years at least, which must lie within `record`."""
+    is_year = shortest == 1 and isinstance(period, numbers.Integral)
+    first, last = period_ends((period, period) if is_year else period, record)
+    if not record[0] <= first <= last + 1 - shortest or last > record[1]:
+        length = "be two or more years" if shortest > 1 else "lie"
+        raise InputError(f"The period {span((first, last))} must {length} within {span(record)}.")
     return first, last
 
 

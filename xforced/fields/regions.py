@@ -17,10 +17,11 @@ EDGE_TOLERANCE = 1e-4  # degrees: float32 coordinates land just off a box's edge
 
 
 class Box(NamedTuple):
-    """The cells whose centres lie in a latitude-longitude box, edges included.
+    """A latitude-longitude box. A cell at its edge counts by the share of it that lies inside.
 
     The box runs eastward from `west` to `east`, in either longitude convention, so
-    `Box(20, 60, 120, -100)` crosses the date line.
+    `Box(20, 60, 120, -100)` crosses the date line. On a curvilinear or unstructured grid, and for a box with
+    no width or height, the cells whose centres lie in it count whole.
     """
 
     south: float = -90
@@ -169,7 +170,7 @@ def _share(grid: Grid, region: Region) -> np.ndarray:
     if region in SURFACES:
         surface, box = SURFACES[region]
         is_land = land_fraction(grid) >= 0.5
-        return _inside(grid, box) & (is_land if surface == "land" else ~is_land)
+        return _inside(grid, box) * (is_land if surface == "land" else ~is_land)
     raise InputError(
         f"Unknown region {region!r}. Use a Box, a mask, or one of: {', '.join([*BOXES, *SURFACES])}."
     )
@@ -179,11 +180,30 @@ def _inside(grid: Grid, box: Box) -> np.ndarray:
     if not -90 <= box.south <= box.north <= 90:
         raise InputError(f"{box} needs -90 <= south <= north <= 90. The order is south, north, west, east.")
     width = 360 if box.east - box.west >= 360 else (box.east - box.west) % 360
+    if grid.rectilinear and min(grid.shape) > 1 and width > 0 and box.north > box.south:
+        return _overlap(grid, box, width)
     return (
         (grid.lat >= box.south - EDGE_TOLERANCE)
         & (grid.lat <= box.north + EDGE_TOLERANCE)
         & ((grid.lon - box.west + EDGE_TOLERANCE) % 360 <= width + 2 * EDGE_TOLERANCE)
     )
+
+
+def _overlap(grid: Grid, box: Box, width: float) -> np.ndarray:
+    rows, columns = grid.axes
+    lower, upper, south, north = (
+        np.sin(np.radians(edge)) for edge in (rows.lower, rows.upper, box.south, box.north)
+    )
+    height = (np.minimum(upper, north) - np.maximum(lower, south)) / (upper - lower)
+    starts = box.west % 360 + np.array([[-720], [-360], [0], [360]])
+    across = (
+        (np.minimum(columns.upper, starts + width) - np.maximum(columns.lower, starts)).clip(0).sum(axis=0)
+    )
+    shares = np.outer(
+        height.clip(0)[rows.locate(grid.y)],
+        (across / (columns.upper - columns.lower))[columns.locate(grid.x)],
+    )
+    return shares.ravel().round(4)  # float32 edges land just off a box's
 
 
 def _mask_share(grid: Grid, mask: xr.DataArray) -> np.ndarray:

@@ -12,11 +12,13 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields import dates
 from xforced.fields.axes import bounds_name, find_bounds, find_time, holds_dates
+from xforced.fields.steps import TimeStep
 from xforced.fields.storage import load_labels
 
 Step = Literal["year", "month", "day", "other"]
 
 _DAY = 1 / 30  # in months
+_SHORTFALL = 0.5  # in months
 _STAMPED_AT = "stamped_at"
 
 
@@ -30,6 +32,8 @@ class TimeAxis:
         positions: A moment inside each step, in months since the start of year 0.
         calendar: The CF calendar.
         labels: The input's own stamp for each step.
+        stamps: Those as months since the start of year 0, if they are dates.
+        edges: The steps' bounds (step, 2) likewise, if they are known.
     """
 
     dim: str
@@ -37,6 +41,8 @@ class TimeAxis:
     positions: np.ndarray
     calendar: str
     labels: xr.Variable
+    stamps: np.ndarray | None = None
+    edges: np.ndarray | None = None
 
     @property
     def slots(self) -> np.ndarray:
@@ -54,6 +60,15 @@ class TimeAxis:
         return None if self.step == "year" else self.slots % 12 + 1
 
     @property
+    def cut_short(self) -> np.ndarray:
+        """Whether a step at either end has shorter bounds than the next, as `cdo yearmean` may leave."""
+        short = np.zeros(len(self.positions), bool)
+        if self.edges is not None and len(short) > 2:
+            lengths, order = np.ptp(self.edges, axis=1), np.argsort(self.positions)
+            short[order[[0, -1]]] = lengths[order[[0, -1]]] < lengths[order[[1, -2]]] - _SHORTFALL
+        return short
+
+    @property
     def days(self) -> np.ndarray:
         """Each step's length in days."""
         if self.step == "year":
@@ -64,9 +79,13 @@ class TimeAxis:
         order = np.argsort(self.positions)
         return np.full(lengths.size, np.median(np.diff(self.positions[order]) * lengths[order[:-1]]))
 
-    def resampled(self, years: np.ndarray, step: Literal["year", "month"]) -> TimeAxis:
-        """An axis of all the years or months of `years`, with this one's own labels where they serve."""
-        span = 12 if step == "year" else 1
+    def resampled(self, years: np.ndarray, step: TimeStep) -> TimeAxis:
+        """An axis of all the steps of `years`, with this one's own labels where they serve.
+
+        A season is stamped in its last month, whose year labels it.
+        """
+        span = 12 // step.per_year
+        kind: Step = "year" if span == 12 else "month"
         periods = np.arange(years[0] * 12, years[-1] * 12 + 12, span) // span
         positions = (periods + 0.5) * span
         dated = holds_dates(self.labels)
@@ -74,18 +93,18 @@ class TimeAxis:
 
         own = np.flatnonzero(np.isin(self.slots // span, periods))
         values = self.labels.values[own[np.argsort(self.positions[own])]]
-        reusable = self.step == step and own.size == periods.size
+        reusable = self.step == kind and own.size == periods.size and not step.is_season
         if reusable and (not dated or np.array_equal(dates.date_positions(values) // span, periods)):
             attrs |= (
                 {"units": self.labels.attrs["units"]} if not dated and "units" in self.labels.attrs else {}
             )
-        elif not dated and step == "year":
+        elif not dated and kind == "year":
             values, attrs = periods, attrs | {"units": "year"}
         else:
-            values = dates.dates_at(positions, self.calendar)
+            values = dates.dates_at(positions + (5.5 - step.shift) * step.is_season, self.calendar)
             if self.labels.dtype.kind == "M":
                 values = np.array([date.isoformat() for date in values], self.labels.dtype)
-        return TimeAxis(self.dim, step, positions, self.calendar, xr.Variable(self.dim, values, attrs))
+        return TimeAxis(self.dim, kind, positions, self.calendar, xr.Variable(self.dim, values, attrs))
 
 
 def decoded(ds: xr.Dataset, name: Hashable) -> tuple[xr.Variable, xr.Variable | None]:
@@ -130,11 +149,11 @@ def read_time(ds: xr.Dataset, name: Hashable, variable: Hashable = "") -> TimeAx
         positions, calendar = dates.date_positions(time.values), dates.calendar_of(time.values)
     else:
         positions, calendar = dates.number_positions(ds[name]), "proleptic_gregorian"
-    step = _step(positions)
+    step, stamps_at = _step(positions), positions if holds_dates(time) else None
 
     bounds = _bounds(time, edges, positions)
     if bounds is not None:
-        positions = bounds.mean(axis=1)
+        positions = _middles(bounds) if step == "year" else bounds.mean(axis=1)
         if positions.size == 1:
             step = "year" if np.ptp(bounds) > 10.5 else "month" if abs(np.ptp(bounds) - 1) < 0.1 else "other"
     elif step in ("month", "year") and _on_the_first(time):
@@ -150,7 +169,7 @@ def read_time(ds: xr.Dataset, name: Hashable, variable: Hashable = "") -> TimeAx
         positions = positions + (-0.5 if at_end else 0.5)
     if step == "year":
         positions = _years(positions) * 12 + 6
-    axis = TimeAxis(str(time.dims[0]), step, positions, calendar, time)
+    axis = TimeAxis(str(time.dims[0]), step, positions, calendar, time, stamps_at, bounds)
     _refuse_repeats(axis)
     _refuse_mixed_steps(axis)
     return axis
@@ -201,6 +220,15 @@ def _years(positions: np.ndarray) -> np.ndarray:
     if (np.abs(np.diff(np.sort(positions)) - 12) < 0.5).all():
         return first // 12 + np.round((positions - first) / 12)
     return positions // 12
+
+
+def _middles(bounds: np.ndarray) -> np.ndarray:
+    """The middle of each step, had one at either end not been cut short."""
+    middles, lengths = bounds.mean(axis=1), np.ptp(bounds, axis=1)
+    if len(order := np.argsort(middles)) > 2:
+        ends, inner = order[[0, -1]], order[[1, -2]]
+        middles[ends] += (lengths[inner] - lengths[ends]).clip(0) * (-0.5, 0.5)
+    return middles
 
 
 def _bounds(time: xr.Variable, edges: xr.Variable | None, positions: np.ndarray) -> np.ndarray | None:

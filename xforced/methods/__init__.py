@@ -9,21 +9,32 @@ from xforced.methods import default, driven
 from xforced.methods.global_mean import GlobalMean
 from xforced.methods.lfca import LFCA
 from xforced.methods.lim import LIM
-from xforced.methods.per_cell import Lowpass, Polynomial
+from xforced.methods.per_cell import Linear, Lowpass, Polynomial
 from xforced.methods.pooling import OnMean
 from xforced.methods.protocol import Estimate, Estimator, Method, Setting
 from xforced.methods.scaled_ensemble import ScaledEnsemble
+from xforced.methods.season import FromYear
 from xforced.methods.sn_patterns import SignalToNoisePatterns
 
-__all__ = ["METHODS", "Estimate", "Estimator", "Setting", "build", "check_options", "pinned_model"]
+__all__ = [
+    "METHODS",
+    "Estimate",
+    "Estimator",
+    "Setting",
+    "build",
+    "check_options",
+    "options_of",
+    "pinned_model",
+]
 
 METHODS = {
     "unet": Method(default.build, takes=frozenset({"model", "device", "driver"})),
     "driven": Method(driven.build, takes=frozenset({"model", "driver"})),
-    "polynomial": Method(Polynomial.bind),
-    "lowpass": Method(Lowpass.bind),
+    "linear": Method(Linear.bind),
+    "polynomial": Method(Polynomial.bind, takes=frozenset({"degree"})),
+    "lowpass": Method(Lowpass.bind, takes=frozenset({"cutoff"})),
     "global_mean": Method(GlobalMean.bind),
-    "lfca": Method(LFCA.bind),
+    "lfca": Method(LFCA.bind, takes=frozenset({"cutoff", "truncation", "modes"})),
     "lim": Method(LIM.bind),
     "sn_patterns": Method(SignalToNoisePatterns.bind, pools=True),
     "scaled_ensemble": Method(ScaledEnsemble.bind, needs=frozenset({"reference"})),
@@ -37,15 +48,23 @@ _PURPOSES = {
 }
 
 
-def check_options(name: str, **options: object) -> frozenset[str]:
-    """Refuse an unknown method, and options that it needs and lacks or would ignore. Return those given."""
+def options_of(name: str) -> frozenset[str]:
+    """The options of `decompose` that are a method's own."""
     if name not in METHODS:
         raise InputError(f"Unknown method {name!r}. Choose one of: {', '.join(METHODS)}.")
-    method, given = METHODS[name], frozenset(key for key, value in options.items() if value is not None)
-    for option in sorted(given - method.needs - method.takes):
-        users = " or ".join(repr(key) for key, one in METHODS.items() if option in one.needs | one.takes)
-        raise InputError(f"{option}= applies to method={users}, not {name!r}. {_PURPOSES[option]}")
-    for option in sorted(method.needs - given):
+    return METHODS[name].needs | METHODS[name].takes
+
+
+def check_options(name: str, **options: object) -> frozenset[str]:
+    """Refuse an unknown method, and options that it needs and lacks or would ignore. Return those given."""
+    given = frozenset(key for key, value in options.items() if value is not None)
+    for option in sorted(given - options_of(name)):
+        if not (users := " or ".join(repr(other) for other in METHODS if option in options_of(other))):
+            raise InputError(f"decompose has no option {option!r}.")
+        raise InputError(
+            f"{option}= applies to method={users}, not {name!r}. {_PURPOSES.get(option, '')}".strip()
+        )
+    for option in sorted(METHODS[name].needs - given):
         raise InputError(f"method={name!r} needs {option}=. {_PURPOSES[option]}")
     return given
 
@@ -63,4 +82,5 @@ def build(name: str, setting: Setting) -> Estimator:
     """Bind a method. With "member_dim" among the options given, the records of a call are one ensemble."""
     method = METHODS[name]
     estimator = method.build(setting)
+    estimator = FromYear(estimator, setting) if "annual" in setting.given else estimator
     return OnMean(estimator) if "member_dim" in setting.given and not method.pools else estimator

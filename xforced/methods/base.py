@@ -41,7 +41,7 @@ class Classical(EachRecord):
 
     @classmethod
     def bind(cls, setting: Setting) -> Self:
-        return cls(setting.years, setting.grid.area, setting.quantity)
+        return cls(setting.years, setting.grid.area, setting.quantity, **setting.tuning)
 
     @property
     def attrs(self) -> Mapping[str, str]:

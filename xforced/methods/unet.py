@@ -29,7 +29,7 @@ OTHERWISE = "Leave model= out, and the default method will take it."
 
 def build(setting: Setting) -> Estimator:
     """Bind a network to a grid and years, or refuse what it was not trained for."""
-    years, grid, quantity, given, model, device = setting
+    years, grid, quantity, given, model, device, _ = setting
     reference = registry.resolve(model)
     loaded = registry.load(reference)
     factor = loaded.input_factor(quantity)

@@ -9,8 +9,9 @@ from xforced.analysis.parts import Parts
 from xforced.errors import InputError
 from xforced.fields import anomalies, conversion_factor, identify_quantity, read_record
 from xforced.fields.periods import span
+from xforced.fields.steps import TimeStep
 from xforced.fields.units import parse_units
-from xforced.results import Split
+from xforced.results import SEASON_ATTR, Split
 
 # The units in which climate scientists read a kind of quantity, and a colour map for its rise and fall.
 _STYLES = {"rate": ("mm day-1", "BrBG"), "pressure": ("hPa", "PuOr_r")}
@@ -35,11 +36,16 @@ def displayed(result: xr.Dataset) -> xr.Dataset:
     )
 
 
-def colours(parts: Parts) -> str:
+def colours(field: xr.DataArray) -> str:
     """Wetter is green, and warmer is red."""
-    if identify_quantity(parts.result["forced_response"]).name == "precipitation":
+    quantity = identify_quantity(field)
+    if quantity.name == "precipitation":
         return _STYLES["rate"][1]
-    return _STYLES["pressure"][1] if parse_units(parts.units)[1] == "pressure" else "RdBu_r"
+    return (
+        _STYLES["pressure"][1]
+        if parse_units(quantity.units.removesuffix("/decade"))[1] == "pressure"
+        else "RdBu_r"
+    )
 
 
 def first_record(result: xr.Dataset) -> tuple[Parts, str]:
@@ -59,7 +65,13 @@ def truth_like(parts: Parts, truth: xr.DataArray) -> xr.DataArray:
     field = read_record(truth)
     if field.time is not None and field.time.step == "year" != parts.time.step:
         raise InputError("The truth is annual and the decomposition is not. Decompose with freq='year'.")
-    field = anomalies(field, freq=parts.time.step)
+    field = anomalies(
+        field,
+        step=TimeStep.of(
+            parts.time.step,
+            parts.result.attrs.get(SEASON_ATTR) if field.time and field.time.step != "year" else None,
+        ),
+    )
     if parts.grid.dims or field.grid.dims:
         parts.grid.require_same(field.grid)
     assert field.time is not None

@@ -9,6 +9,7 @@ from typing import Any
 import contourpy
 import numpy as np
 import xarray as xr
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
@@ -23,7 +24,8 @@ from xforced.fields.cells import wrapped
 from xforced.fields.regions import land_fraction
 from xforced.fields.sphere import unit_vectors
 
-_GAP_COLOUR = "0.8"
+_GAP_COLOUR, _NEVER_COLOUR = "0.8", "white"
+_DOT_DEGREES = 7.5
 _RASTER = (240, 480)
 _GLOBAL_DEGREES = 100  # a grid that spans fewer degrees of latitude is drawn zoomed in
 
@@ -53,7 +55,7 @@ def draw_map(
 
     Args:
         ax: Axes from `map_axes`, cartopy axes in any projection, or plain axes.
-        data: The field.
+        data: The field. Infinity, as for a signal that never emerges, is drawn white.
         title: The panel's title.
         label: The colour bar's label. By default, the field's units.
         limits: The range of the colours. By default it is centred on zero and covers most of the values.
@@ -65,17 +67,26 @@ def draw_map(
         raise InputError(f"A map shows one field, but this one varies along {extra}. Select with .isel().")
     values = data.transpose(..., *grid.dims).to_numpy().ravel()
     low, high = limits or centred_limits(data)
+    never = np.isposinf(values)
     # Matplotlib would draw an infinite value as a gap.
     values = np.nan_to_num(values.astype(float), nan=np.nan, posinf=2 * high - low, neginf=2 * low - high)
+    palette = colormaps[cmap]
+    if never.any():
+        values, palette = (
+            np.where(never, values, values.clip(max=high)),
+            palette.with_extremes(over=_NEVER_COLOUR),
+        )
     centre, placed = _centre(grid), _on_the_globe(ax)
     mesh = _image(grid, values)
-    drawn = ax.pcolormesh(*mesh, vmin=low, vmax=high, cmap=cmap, rasterized=True, **placed)
+    drawn = ax.pcolormesh(*mesh, vmin=low, vmax=high, cmap=palette, rasterized=True, **placed)
     coasts = _coastlines() + [line + [360, 0] for line in _coastlines() if centre and not placed]
     ax.add_collection(LineCollection(coasts, colors="0.15", linewidths=0.4, **placed), autolim=False)
     if placed and np.ptp(mesh[1]) > _GLOBAL_DEGREES:
         ax.set_global()  # type: ignore[attr-defined]
     if not placed:
         ax.set(aspect="equal", xlabel="Longitude (°E)", ylabel="Latitude (°N)")
+    if never.any():
+        _key(ax, Patch(facecolor=_NEVER_COLOUR, edgecolor="0.3", label="Never"))
     ax.set_facecolor(_GAP_COLOUR)
     ax.set_title(title, fontsize="medium", parse_math=False)
     if colorbar:
@@ -83,12 +94,14 @@ def draw_map(
     return drawn
 
 
-def stipple(ax: Axes, lat: np.ndarray, lon: np.ndarray) -> None:
+def stipple(ax: Axes, lat: np.ndarray, lon: np.ndarray, size: float = 4) -> None:
     """Mark positions on a map with dots."""
     placed = _on_the_globe(ax)
     west = -180 if placed else ax.get_xlim()[0]
     (dots,) = ax.plot((lon - west) % 360 + west, lat, "k.", scalex=False, scaley=False, **placed)
-    dots.set(markersize=4, markeredgecolor="white", markeredgewidth=0.3)  # shows on dark colours too
+    dots.set(
+        markersize=size, markeredgecolor="white", markeredgewidth=0.3 * (size > 2)
+    )  # shows on dark colours too
 
 
 def hatch(ax: Axes, marked: xr.DataArray, label: str) -> None:
@@ -99,8 +112,23 @@ def hatch(ax: Axes, marked: xr.DataArray, label: str) -> None:
     if (image > 0.5).any() and min(image.shape) > 1:
         style = {"levels": [0.5, 1.5], "colors": "none", "hatches": ["/////"], **_on_the_globe(ax)}
         ax.contourf(*centres, np.nan_to_num(image), **style)
-    key = Patch(facecolor="none", hatch="/////", label=label)
-    ax.legend(handles=[key], loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False, fontsize="small")
+    _key(ax, Patch(facecolor="none", hatch="/////", label=label))
+
+
+def mark_cells(ax: Axes, marked: xr.DataArray) -> None:
+    """Put small dots on the cells of a map that are true, thinned so that the colours show."""
+    grid = read_field(marked).grid
+    spacing = _DOT_DEGREES * min(1, np.ptp(grid.lat[grid.area > 0]) / 90) + 1e-6
+    bins = np.nan_to_num(
+        np.column_stack([grid.lat, wrapped(grid.lon) * np.cos(np.radians(grid.lat // spacing * spacing))])
+    )
+    cells = np.unique(bins // spacing, axis=0, return_index=True)[1]
+    cells = cells[marked.transpose(*grid.dims).to_numpy().ravel()[cells]]
+    stipple(ax, grid.lat[cells], grid.lon[cells], size=1.5)
+
+
+def _key(ax: Axes, entry: Patch) -> None:
+    ax.legend(handles=[entry], loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False, fontsize="small")
 
 
 def add_colorbar(axes: list[Axes], drawn: ScalarMappable, label: str) -> None:

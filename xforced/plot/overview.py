@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from xforced.analysis import trend
 from xforced.analysis.conflict import CONFLICT_SIZE
-from xforced.analysis.parts import Parts, RegionalParts
+from xforced.analysis.parts import Parts
+from xforced.analysis.regional import RegionalParts
 from xforced.fields.periods import span
 from xforced.plot.inputs import colours, first_record, units_label
 from xforced.plot.maps import hatch, map_axes
@@ -58,7 +59,7 @@ def summary(result: xr.Dataset, period: tuple[int, int] | None = None, title: st
     maps = {
         f"{part.title()} trend, {span(period)}": trends[f"{part}_trend"] for part in ("forced", "internal")
     }
-    draw_alike(axes[:2], maps, f"Trend ({units_label(parts)} per decade)", colours(parts))
+    draw_alike(axes[:2], maps, f"Trend ({units_label(parts)} per decade)", colours(parts.forced))
     if "conflict" in trends:
         hatch(axes[0], abs(trends["conflict"]) > CONFLICT_SIZE, "Record and models' pattern conflict")
     draw_internal_spread(axes[2], parts)

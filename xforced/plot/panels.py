@@ -40,7 +40,7 @@ def snapshot(result: xr.Dataset, year: int, truth: xr.DataArray | None = None) -
         axes,
         {title: field.isel(steps).mean(parts.time.dim) for title, field in fields.items()},
         f"Anomaly from {parts.reference_period} ({units_label(parts)})",
-        colours(parts),
+        colours(parts.forced),
     )
     return figure
 
@@ -60,7 +60,9 @@ def error_maps(result: xr.Dataset, truth: xr.DataArray, period: tuple[int, int] 
     rmse = (error**2).mean([parts.time.dim, *records]) ** 0.5
     draw_size(axes[0], rmse, f"Error, {span(parts.years)}", f"RMSE ({units})")
     bias = parts.mean_over(error, period).mean(records)
-    draw_map(axes[1], bias, f"Bias, {span(period)}", f"Estimate less truth ({units})", cmap=colours(parts))
+    draw_map(
+        axes[1], bias, f"Bias, {span(period)}", f"Estimate less truth ({units})", cmap=colours(parts.forced)
+    )
     return figure
 
 
@@ -80,7 +82,11 @@ def change_maps(
     figure, axes = _row(2, parts)
     title = f"Forced change, {span(period)} less {span(baseline)}"
     draw_map(
-        axes[0], change.mean(parts.record_dims), title, f"Change ({units_label(parts)})", cmap=colours(parts)
+        axes[0],
+        change.mean(parts.record_dims),
+        title,
+        f"Change ({units_label(parts)})",
+        cmap=colours(parts.forced),
     )
     draw_internal_spread(axes[1], parts)
     return figure

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from xforced.analysis.intervals import Interval
-from xforced.analysis.parts import Parts, RegionalParts
+from xforced.analysis.parts import Parts
+from xforced.analysis.regional import RegionalParts
 from xforced.errors import InputError
 from xforced.fields import is_member_dim
 from xforced.fields.regions import Regions
@@ -47,10 +48,9 @@ def regional_series(
     result = displayed(result).compute()
     parts = RegionalParts(result, regions, squeeze=False)
     if regions is None:
-        means = parts.forced
-        covered = means["region"][means.notnull().any(set(means.dims) - {"region"})]
-        parts = RegionalParts(result, covered.values.tolist())
-    figure, axes = _panels(parts.forced["region"].values)
+        covered = parts.forced.notnull().any(set(parts.forced.dims) - {"region"}).values
+        parts = RegionalParts(result, np.array(parts.names)[covered].tolist())
+    figure, axes = _panels(np.array(parts.names))
     draw_series(axes, parts)
     for ax, coverage in zip(axes, parts.coverage.transpose("region", ...).values, strict=True):
         if coverage.mean() < 0.9:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, conversion_factor, is_member_dim, read_field
+from xforced.fields.steps import YEAR
 from xforced.results import POOLED_ATTR
 
 Estimates = xr.DataArray | xr.Dataset
@@ -72,7 +73,7 @@ def match(members: Field, estimates: Estimates, member_dim: str) -> Matched:
 
     data = members.data.isel({members.time.dim: _as_slice(ours)})
     data, matched = _pair_members(data, matched, member_dim)
-    time = members.time.resampled(years, "year")
+    time = members.time.resampled(years, YEAR)
     members = replace(members, data=data, time=time)
     return Matched(members, matched["forced"], matched.get("stderr"), matched.get("record"))
 

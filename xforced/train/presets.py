@@ -89,7 +89,7 @@ class Preset:
             "history": [
                 {key: row[key] for key in ("step", "loss", "validation")} for row in progress.history
             ],
-            "scores": validate.scores(network_estimator(network), share),
+            "scores": validate.scores(network_estimator(network), share, job.parent),
         }
         return Learned(scale, provenance, share)
 

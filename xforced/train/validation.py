@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from xforced import methods
 from xforced.errors import InputError
 from xforced.fields import Grid
 from xforced.networks.layers import cell_area
+from xforced.networks.model import Model
 from xforced.train.batch import Batch
 from xforced.train.cache import Layout, Prepared
 from xforced.train.loop import Sampler
@@ -112,9 +114,15 @@ class Validation:
         curvature = max(2 * (alone + regression) - 4 * half, 1e-9 * regression)
         return min(max(math.ceil(10 * (0.5 + (alone - regression) / (2 * curvature))), 0), 10) / 10
 
-    def scores(self, learned: Estimator, regression_share: float = 0.0) -> list[dict[str, Any]]:
-        """A row for each method on each ensemble, and on all of them pooled."""
+    def scores(
+        self, learned: Estimator, regression_share: float = 0.0, start: Model | None = None
+    ) -> list[dict[str, Any]]:
+        """A row for each method on each ensemble, and on all of them pooled. `start` was fine-tuned."""
         estimators = {"model": self._blend(learned, regression_share)}
+        if start is not None:
+            estimators["start"] = self._blend(
+                network_estimator(copy.deepcopy(start.network).to(self.device)), start.regression_share
+            )
         estimators |= {name: self._baseline(name) for name in BASELINES}
         estimators["no_change"] = lambda batch, _: torch.zeros_like(batch.record)
         rows = []

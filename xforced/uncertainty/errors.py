@@ -8,7 +8,7 @@ import numpy as np
 
 from xforced.methods.regression import cell_blocks
 from xforced.results import CALIBRATED, Shape
-from xforced.uncertainty.modes import time_modes, zero_gaps
+from xforced.uncertainty.modes import own_series, sampled, time_modes, zero_gaps
 
 MAX_OFFSETS = 8
 
@@ -28,7 +28,7 @@ class Errors:
         self.scale = zero_gaps(stderr)
         if self.offsets.size:
             squared = 1 - 2 * modes @ self.directions @ self.offsets + (self.offsets**2).sum(axis=0)
-            self.scale /= np.sqrt(squared.clip(1e-4))
+            self.scale = self.scale / np.sqrt(squared.clip(1e-4))
 
     def field(self, space: np.ndarray, normal: np.ndarray) -> np.ndarray:
         """One draw (step, cell), from standard normal values (mode, map)."""
@@ -54,12 +54,31 @@ class Errors:
         scaled = (step_weights * self.scale).astype(np.float32, copy=False)
         return self.modes.T @ scaled - self.directions @ self.offsets * scaled.sum(axis=0)
 
+    def split(self, shapes: np.ndarray, readings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standard errors of `shapes @ readings` times the field, and of the rest.
+
+        They are shaped (step, k) and (k, step). A cell with gaps reads only its own steps, more strongly.
+        """
+        with np.errstate(invalid="ignore", divide="ignore"):
+            gains = abs(readings).sum(axis=1, keepdims=True) / (abs(readings) @ self.present)
+        gains[np.isinf(gains)], gains[~readings.any(axis=1)] = np.nan, 0
+        read = np.stack(
+            [self.loading(row[:, None]) * gain for row, gain in zip(readings, gains, strict=True)]
+        )
+        pairs = (shapes[:, :, None] * shapes[:, None]).reshape(len(shapes), -1)
+        taken = pairs @ np.einsum("kmc,lmc->klc", read, read).reshape(pairs.shape[1], -1)
+        shared = sum(
+            shape[:, None] * (self.modes @ one - (self.directions.T @ one * self.offsets).sum(axis=0))
+            for shape, one in zip(shapes.T, read, strict=True)
+        )
+        return np.sqrt(taken.clip(0)) + 0 * self.stderr, np.sqrt(
+            (self.stderr**2 - 2 * self.scale * shared + taken).clip(0)
+        )
+
     def stderr_of_change(self, in_period: np.ndarray) -> np.ndarray:
         """The standard error of each step less the mean of the steps in a period."""
-        with np.errstate(invalid="ignore"):
-            mean = self.loading(in_period[:, None]) / self.present[in_period].sum(axis=0, dtype=np.float32)
-        shared = self.modes @ mean - (self.directions.T @ mean * self.offsets).sum(axis=0)
-        return np.sqrt((self.stderr**2 - 2 * self.scale * shared + (mean**2).sum(axis=0)).clip(0))
+        mean = (in_period[None] / in_period.sum()).astype(np.float32)
+        return self.split(np.ones_like(mean.T), mean)[1]
 
 
 def rebase_stderr(
@@ -81,7 +100,9 @@ def rebase_stderr(
     has_data = ~np.isnan(stderr).all(axis=1)
     if in_reference[has_data].all():
         return stderr
-    modes, rebased = time_modes(forced, stderr, has_data, area, shape), np.empty_like(stderr)
+    chosen = sampled(np.flatnonzero(~np.isnan(stderr).all(axis=0)))
+    modes = time_modes(own_series(forced[:, chosen], stderr[:, chosen], area[chosen]), has_data, shape)
+    rebased = np.empty_like(stderr)
     for cells in cell_blocks(*stderr.shape):
         rebased[:, cells] = Errors(modes, stderr[:, cells], has_data).stderr_of_change(in_reference)
     return rebased

@@ -9,70 +9,102 @@ errors have exactly the standard error that the method reported. `Errors` adjust
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import eigh
 
 from xforced.results import Shape
 
 MAX_OWN_MODES = 12
 MAX_MAPS = 96
-# The leading series show in a sample of this many cells.
-SAMPLED_CELLS = 2000
+# Leading series and regional errors show in a sample of this many cells.
+SAMPLED_CELLS = 1200
+# More would cost the square of a long record's length, and hold little of its error.
+MAX_COSINES = 200
+# Beyond this many steps a full eigendecomposition takes longer than all the rest.
+MAX_EXACT_STEPS = 300
 
 
-def time_modes(
-    forced: np.ndarray,
-    stderr: np.ndarray,
-    zero_line: np.ndarray,
-    area: np.ndarray,
-    shape: Shape,
-) -> np.ndarray:
+def mode_count(years: int) -> int:
+    return MAX_OWN_MODES + min(years // 3 + 1, MAX_COSINES)
+
+
+def time_modes(own: np.ndarray, zero_line: np.ndarray, shape: Shape) -> np.ndarray:
     """Return series (year, mode) whose products give the correlation of errors between years.
 
-    Errors vanish on average over the years in `zero_line`.
+    They are built on `own_series`. Errors vanish on average over the years in `zero_line`.
     """
-    years = len(forced)
-    waves = np.arange(1, years // 3 + 2)
+    years = len(own)
+    waves = np.arange(1, mode_count(years) - MAX_OWN_MODES + 1)
     power = waves**-shape.decay
     cosines = np.cos(np.pi * np.outer(np.arange(years) + 0.5, waves) / years)
-    slow = cosines * np.sqrt(2 * (1 - shape.own_share) * power / power.sum())
-    modes = np.hstack([own_series(forced, stderr, area) * np.sqrt(shape.own_share), slow])
+    modes = np.hstack(
+        [own * np.sqrt(shape.own_share), cosines * np.sqrt(2 * (1 - shape.own_share) * power / power.sum())]
+    )
     if zero_line.any():
         modes -= modes[zero_line].mean(axis=0)
     return _unit_length(modes, axis=1).astype(np.float32)
 
 
-def space_modes(internal: np.ndarray, stderr: np.ndarray, area: np.ndarray, shape: Shape) -> np.ndarray:
+def space_modes(internal: np.ndarray, uniform: float, shape: Shape) -> np.ndarray:
     """Return maps (map, cell) whose products give the correlation of errors between cells.
 
-    Most error is slow internal variability taken for forced change, and shares its teleconnections.
+    Most error is slow internal variability taken for forced change, and shares its teleconnections. The
+    share `uniform` has one sign everywhere.
     """
+    own = _slow_maps(internal, shape) * abs(1 - uniform) ** 0.5
+    return _unit_length(np.vstack([own, np.full_like(own[:1], uniform**0.5)]), axis=0)
+
+
+def uniform_share(internal: np.ndarray, stderr: np.ndarray, area: np.ndarray, shape: Shape) -> float:
+    """Land alone varies more in unison than the globe, and more of its error is then that of its mean."""
+    weight = area * zero_gaps(stderr).mean(axis=0)
+    weight = (weight / max(weight.sum(), 1e-30)).astype(np.float32)
+    together = min(float(np.square(_slow_maps(internal, shape) @ weight).sum()), 1)
+    return shape.unison * together / (shape.unison * together + 1 - together) + 1e-6
+
+
+def _slow_maps(internal: np.ndarray, shape: Shape) -> np.ndarray:
     years = np.arange(len(internal))
     centres = np.linspace(0, years[-1], min(len(years), MAX_MAPS))
-    smoother = np.exp(-np.abs(centres[:, None] - years) / shape.memory).astype(np.float32)
-    own = _unit_length(smoother @ zero_gaps(internal), axis=0)
-    weight = area * zero_gaps(stderr).mean(axis=0)
-    # Land alone varies more in unison than the globe, and more of its error is then that of its mean.
-    together = min(float(np.square(own @ (weight / max(weight.sum(), 1e-30)).astype(np.float32)).sum()), 1)
-    uniform = shape.unison * together / (shape.unison * together + 1 - together) + 1e-6
-    return _unit_length(np.vstack([own * abs(1 - uniform) ** 0.5, np.full_like(own[:1], uniform**0.5)]), 0)
+    # The floor keeps far years from becoming denormal numbers, which are slow.
+    smoother = np.exp(-(np.abs(centres[:, None] - years) / shape.memory).clip(max=20)).astype(np.float32)
+    return _unit_length(smoother @ zero_gaps(internal), axis=0)
+
+
+def sampled(cells: np.ndarray) -> np.ndarray:
+    """Evenly spread among those given."""
+    return cells[np.linspace(0, len(cells) - 1, min(len(cells), SAMPLED_CELLS)).astype(int)]
 
 
 def own_series(forced: np.ndarray, stderr: np.ndarray, area: np.ndarray) -> np.ndarray:
-    """The forced response's leading series, the largest last, with a mean square that sums to at most 1.
+    """The forced response's leading series, the largest first, with a mean square that sums to at most 1.
 
     Fitting a series costs about the same error whatever its amplitude, unless it has been shrunk away.
     """
-    years, cells = len(forced), np.flatnonzero(~np.isnan(forced).all(axis=0))
-    cells = cells[np.linspace(0, len(cells) - 1, min(len(cells), SAMPLED_CELLS)).astype(int)]
-    forced, stderr = forced[:, cells], stderr[:, cells]
     present = ~np.isnan(forced)
-    weight = (area[cells] * present.mean(axis=0) ** 4).astype(np.float32)  # complete cells show them best
+    weight = (area * present.mean(axis=0) ** 4).astype(np.float32)  # complete cells show them best
     field = forced if present.all() else _hold_across_gaps(forced, present)
-    field = (field - field.mean(axis=0)) * np.sqrt(weight)
-    error = float((zero_gaps(stderr) ** 2).mean(axis=0) @ weight)
-    variances, series = np.linalg.eigh((field @ field.T).astype(float) / years)
-    variances, series = variances[-MAX_OWN_MODES:].clip(0), series[:, -MAX_OWN_MODES:]
-    fitted = variances / (variances + error / 4 + np.finfo(float).tiny)
-    return series * np.sqrt(years * fitted / max(fitted.sum(), 1))
+    error = float((zero_gaps(stderr) ** 2).mean(axis=0, dtype=float) @ weight)
+    squares, series = leading_vectors((field - field.mean(axis=0)) * np.sqrt(weight), MAX_OWN_MODES)
+    fitted = squares / (squares + len(forced) * error / 4 + np.finfo(float).tiny)
+    return series * np.sqrt(len(forced) * fitted / max(fitted.sum(), 1))
+
+
+def leading_vectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest squared singular values of (step, cell), and their left vectors."""
+    size = float(np.abs(matrix).max(initial=0)) or 1.0
+    matrix = matrix / size  # squares of small units would underflow in float32
+    if len(matrix) > MAX_EXACT_STEPS:
+        basis = matrix @ np.random.default_rng(0).standard_normal((matrix.shape[1], count + 10), np.float32)
+        for _ in range(4):
+            basis = matrix @ (matrix.T @ np.linalg.qr(basis)[0])
+        basis = np.linalg.qr(basis)[0]
+        matrix = basis.T @ matrix
+    else:
+        basis = np.eye(len(matrix), dtype=np.float32)
+    squares, vectors = eigh(
+        (matrix @ matrix.T).astype(float), subset_by_index=[len(matrix) - count, len(matrix) - 1]
+    )
+    return squares[::-1].clip(0) * size**2, basis @ vectors[:, ::-1]
 
 
 def _hold_across_gaps(values: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -82,7 +114,8 @@ def _hold_across_gaps(values: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def zero_gaps(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(values), np.float32(0), values)
+    gaps = np.isnan(values)
+    return np.where(gaps, np.float32(0), values) if gaps.any() else values
 
 
 def _unit_length(vectors: np.ndarray, axis: int) -> np.ndarray:

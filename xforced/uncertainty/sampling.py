@@ -93,7 +93,7 @@ def _normals(shape: tuple[int, int], seed: int, record: Record, numbers: np.ndar
 
 
 def _draw_fields(axes: Axes, seed: int, numbers: np.ndarray, record: Record) -> np.ndarray:
-    errors, space = axes.errors(record), axes.space(record)
+    errors, space = axes.record_errors(record), axes.space(record)
     normals = _normals((errors.modes.shape[1], len(space)), seed, record, numbers)
     fields = np.empty((len(numbers), *record.forced.shape), np.float32)
     for drawn, normal in zip(fields, normals, strict=True):
@@ -104,9 +104,9 @@ def _draw_fields(axes: Axes, seed: int, numbers: np.ndarray, record: Record) -> 
 def _draw_means(
     axes: Axes, seed: int, numbers: np.ndarray, weights: np.ndarray, record: Record
 ) -> np.ndarray:
-    errors, space = axes.errors(record), axes.space(record)
+    errors, space = axes.record_errors(record), axes.space(record)
     return errors.means(space, _normals((errors.modes.shape[1], len(space)), seed, record, numbers), weights)
 
 
 def _change_stderr(axes: Axes, in_period: np.ndarray, record: Record) -> np.ndarray:
-    return axes.errors(record).stderr_of_change(in_period)
+    return axes.record_errors(record).stderr_of_change(in_period)

@@ -71,7 +71,9 @@ class Driven(EachRecord):
         warming: np.ndarray | None = None,
         local: np.ndarray | None = None,
         local_stderr: np.ndarray | None = None,
+        hint: np.ndarray | None = None,
     ) -> Estimate:
+        """`hint` is a change per K (cell) of which the record may hold some multiple."""
         basis = forced_basis(self.years, None if warming is None else _complete(warming[:, 0], self.years))
         # Squares of small units would underflow in float32.
         size = np.float32(np.nanmax(np.abs(record[:: 1 + len(record) // 8]), initial=0) or 1)
@@ -94,11 +96,14 @@ class Driven(EachRecord):
         mean, spread = self._expected(fit, size, unit)
         mean, spread = np.where(guessed, 0, mean), np.where(guessed, LOCAL_SPREAD * spread, spread)
         length = float(basis.sizes[0])
-        if warming is None:
+        mean = mean if hint is None else np.nan_to_num(hint)[:, None] / (unit * size)
+        if warming is None or hint is not None:
             amplitude, doubt = _amplitude(
                 coefficients[:, :1], leading_noise, length * mean, length * spread, weight
             )
-            spread = np.hstack([spread * (amplitude**2 + doubt**2) ** 0.5, doubt * mean])
+            spread = np.hstack(
+                [spread * ((amplitude**2 + doubt**2) ** 0.5 if hint is None else 1), doubt * mean]
+            )
             mean = amplitude * mean
         else:
             spread = np.hstack([spread, AMPLITUDE_SPREAD * mean])

@@ -8,6 +8,9 @@ import numpy as np
 from scipy.signal import lfilter
 
 from xforced import forcing
+from xforced.fields import Grid
+from xforced.methods.gaps import area_mean
+from xforced.patterns import warming_pattern
 
 YEARS_PER_SERIES, MOST_SERIES = 12, 24
 OCEAN_MEMORY_YEARS = 30
@@ -72,3 +75,12 @@ def forced_basis(years: np.ndarray, warming: np.ndarray | None) -> Basis:
     count = min(length // YEARS_PER_SERIES + 2, MOST_SERIES)
     parts = np.column_stack([leading, series[:, :count]]), np.append(size, sizes[:count])
     return Basis(*(part.astype(np.float32) for part in parts))
+
+
+def global_warming(grid: Grid, kelvins: float, forced: np.ndarray, internal: np.ndarray) -> np.ndarray:
+    """Global means (year, 2), inferred through the usual pattern from a driver that covers less."""
+    area = grid.area * ~np.isnan(forced).all(axis=0)
+    if not area.any():
+        return np.full((len(forced), 2), np.nan)
+    usual = warming_pattern(grid)[0] @ area / area.sum() if np.isfinite(grid.lat).any() else 1
+    return np.column_stack([area_mean(part, grid.area) for part in (forced, internal)]) * (kelvins / usual)
