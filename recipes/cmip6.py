@@ -21,7 +21,7 @@ from xforced.networks.model import Model
 from xforced.networks.paper import PERIOD
 from xforced.train import Ensemble, fit
 
-CATALOGUE = "https://raw.githubusercontent.com/NCAR/intake-esm-datastore/master/catalogs/pangeo-cmip6.json"
+CATALOGUE = "https://storage.googleapis.com/cmip6/pangeo-cmip6.json"
 LAST_HISTORICAL_YEAR = 2014
 
 Runs = dict[str, xr.Dataset]

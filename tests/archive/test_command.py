@@ -1,5 +1,6 @@
 import os
 
+import filelock
 import pytest
 import xarray as xr
 
@@ -119,3 +120,18 @@ def test_mappings_and_trees_stay_lazy(run):
         xr.testing.assert_allclose(tree[name].to_dataset(), results[name])
     with pytest.raises(InputError, match="1 of 3 runs .*\nC: The record is too short"):
         decompose_runs({**runs, "C": run(1990, 2000)}, method="lfca")
+
+
+def test_a_result_of_a_namesake_in_another_folder_is_not_kept(tmp_path, write):
+    first, second = write("a/tas.nc"), write("b/tas.nc", seed=1)
+    os.utime(second, ns=(first.stat().st_atime_ns, first.stat().st_mtime_ns))
+    assert command(first, "-o", tmp_path / "out.nc") == 0
+    assert command(second, "-o", tmp_path / "out.nc") == 1
+    assert load(tmp_path / "out.nc").attrs["source_paths"] == str(first.resolve())
+
+
+def test_a_result_that_another_command_is_writing_is_left_to_it(tmp_path, write, capsys):
+    with filelock.FileLock(tmp_path / ".out.nc.lock"):
+        assert command(write("tas.nc"), "-o", tmp_path / "out.nc") == 1
+    assert "Another command is writing" in capsys.readouterr().err
+    assert not (tmp_path / "out.nc").exists()

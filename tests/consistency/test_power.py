@@ -21,7 +21,7 @@ def table(members=43, variables=12, seed=0):
 
 
 def test_a_regional_shift_is_located(shifted, box):
-    result = consistency_test(*shifted, regions={"inside": Box(-20, 20, 60, 120), "outside": Box(40, 90)})
+    result = consistency_test(*shifted, regions={"inside": Box(-15, 15, 60, 120), "outside": Box(40, 90)})
     assert result.verdict == "inconsistent"
     xr.testing.assert_equal(result.tas_difference_p_value <= 0.05, box.transpose("lat", "lon"))
     expected = (shifted[0].astype(float).mean("member") - shifted[1].astype(float).mean("member")).mean(

@@ -14,7 +14,19 @@ def test_land_written_as_a_constant_does_not_change_the_sea(make, method, freq, 
     masked = data.where(sea).forced.decompose(method, freq=freq)
     filled = data.where(sea, land).forced.decompose(method, freq=freq)
     xr.testing.assert_allclose(filled.where(sea), masked, atol=5e-3)
-    assert_allclose(filled.forced_response.where(~sea, 0), 0, atol=1e-3)
+    on_land = filled.forced_response.values[:, ~sea.transpose("lat", "lon").values]
+    assert_allclose(on_land, 0 if land else np.nan, atol=1e-3)
+
+
+def test_gaps_written_as_zero_kelvin_are_gaps(tas):
+    known = (tas.time.dt.year > 1960) | (tas.lat < 60)
+    xr.testing.assert_allclose(tas.where(known, 0).forced.decompose(), tas.where(known).forced.decompose())
+
+
+def test_a_spike_in_one_cell_is_refused_with_its_place(tas):
+    tas[20, 3, 4] += 60
+    with pytest.raises(InputError, match="at -37.5°N, 67.5°E changes by 6"):
+        tas.forced.decompose()
 
 
 def test_a_cell_with_two_equal_years_is_not_taken_for_a_constant(tas):
@@ -27,7 +39,7 @@ def test_a_cell_with_two_equal_years_is_not_taken_for_a_constant(tas):
     [
         lambda tas: xr.concat([tas[:30], tas[30:] - 273.15], "time"),
         lambda tas: xr.concat([tas[:30] - 273.15, tas[30:] - tas.mean("time")], "time"),
-        lambda tas: tas.where((tas.time.dt.year > 1960) | (tas.lat < 60), 0),
+        lambda tas: tas.where((tas.time.dt.year > 1960) | (tas.lat < 60), 200),
         lambda tas: ((tas - 288) * 100).astype("int16"),
     ],
 )

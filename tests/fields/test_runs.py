@@ -1,3 +1,4 @@
+import gzip
 import pickle
 
 import numpy as np
@@ -73,7 +74,6 @@ def test_time_that_xarray_cannot_decode(tmp_path, attrs):
     ("other", "message"),
     [
         (monthly("1955-12"), "repeated: 1955-12"),
-        (monthly("1956-01", calendar="360_day"), "calendar"),
         (monthly("1956-01", degrees=30), "grids differ"),
         (monthly("1956-01", name="pr"), "variables"),
         (monthly("1956-01").assign_attrs(variant_label="r2i1p1f1"), "variant_label"),
@@ -85,6 +85,27 @@ def test_time_that_xarray_cannot_decode(tmp_path, attrs):
 def test_pieces_that_do_not_fit(tmp_path, other, message):
     with pytest.raises(InputError, match=message):
         open_run(save(tmp_path, monthly().assign_attrs(variant_label="r1i1p1f1"), other))
+
+
+def test_monthly_pieces_join_across_calendars(tmp_path):
+    past, future = monthly(), monthly("1956-01", calendar="360_day", seed=1)
+    with open_run(save(tmp_path, past, future)) as run:
+        assert_allclose(run.tas, np.concatenate([past.tas, future.tas]))
+        assert years_of(anomaly(run)) == list(range(1950, 1962))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data[:-2000], "cut short"),
+        (gzip.compress, "gzip"),
+        (lambda data: b"GRIB" + data, "GRIB"),
+    ],
+)
+def test_a_file_that_is_not_whole_netcdf_is_named(tmp_path, spoil, message):
+    (tmp_path / "a.nc").write_bytes(spoil(bytes(monthly().to_netcdf(engine="scipy"))))
+    with pytest.raises(InputError, match=message):
+        open_run(tmp_path / "a.nc")
 
 
 def test_a_pattern_that_matches_nothing(tmp_path):

@@ -153,3 +153,10 @@ def test_unusable_ensembles_are_named(make, prepare, tmp_path, spoil, message):
     with pytest.raises(InputError, match=message):
         prepare(spoil(make()))
     assert not list(tmp_path.glob("prepared/*"))
+
+
+def test_members_of_other_physics_are_not_pooled(make):
+    labels = ["r1i1p1f1", "r2i1p1f1", "r1i1p3f1", "r2i1p3f1", "r3i1p3f1", "r1i1p1f2"]
+    with pytest.warns(UserWarning, match="i1p1f2 is left out"):
+        ensembles = gather([make(6).assign_coords(member=labels)], "ensemble")
+    assert [len(ensemble.members) for ensemble in ensembles] == [2, 3]

@@ -13,7 +13,7 @@ from xforced import fields, tutorial
 def gistemp_file(folder, warming_per_year):
     """NASA's layout: gzipped NetCDF 3, int16 hundredths of a kelvin, monthly from 1880 to mid-year."""
     edges = xr.date_range("1880-01-01", periods=12 * 31 + 6, freq="MS")
-    values = warming_per_year * (edges.year.to_numpy()[:-1] - 1880)[:, None, None] * np.ones((1, 9, 18))
+    values = warming_per_year * (edges.year.to_numpy()[:-1] - 1870)[:, None, None] * np.ones((1, 9, 18))
     values[:, 0] = np.nan
     dataset = xr.Dataset(
         {

@@ -8,12 +8,13 @@ import os
 import shutil
 import threading
 import uuid
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import filelock
 import xarray as xr
 
 import xforced
@@ -25,6 +26,7 @@ from xforced.methods import METHODS
 
 _DIGEST_ATTR = "xforced_inputs"
 _PARTIAL = ".partial"
+_FULL_BYTES = 2**20
 # The NetCDF library is not safe across threads, and a second run in one process would double its memory.
 _one_at_a_time = threading.Lock()
 
@@ -59,8 +61,10 @@ class Job:
     def run(self) -> Outcome:
         """Decompose and write. One run's failure must not stop the others, so none is raised."""
         try:
-            with _one_at_a_time:
+            with _one_at_a_time, self._locked():
                 return self.settled() or self._write()
+        except filelock.Timeout:
+            return Outcome.failure(self.name, f"Another command is writing {self.output}. Let it end.")
         except Exception as error:
             return Outcome.failure(self.name, error)
 
@@ -81,22 +85,39 @@ class Job:
         return Outcome.failure(self.name, f"{message} Choose another output, or pass --overwrite.")
 
     def remove_partials(self) -> None:
-        """Clear away what a killed attempt left."""
-        for path in self.output.parent.glob(f".{glob.escape(self.output.name)}.*{_PARTIAL}"):
-            _remove(path)
+        """Clear away what a killed attempt left, but not what another command is writing."""
+        with suppress(filelock.Timeout), self._locked():
+            for path in self.output.parent.glob(f".{glob.escape(self.output.name)}.*{_PARTIAL}"):
+                _remove(path)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        path = self.output.with_name(f".{self.output.name}.lock")
+        with filelock.FileLock(path, timeout=0):
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # Windows removes it by itself
+                    path.unlink()
 
     def _digest(self) -> str:
         """Tells a result that can be kept from one whose files or settings have changed since."""
-        files = [(path.name, *_fingerprint(path)) for path in (*self.paths, *self.reference, *self.driver)]
+        files = [
+            (str(path.resolve()), *_fingerprint(path))
+            for path in (*self.paths, *self.reference, *self.driver)
+        ]
         options = {key: value for key, value in self.options.items() if key != "device" and value is not None}
         options = {key: getattr(value, "sha256", value) for key, value in options.items()}
         if "model" not in options and "model" in METHODS[options["method"]].takes:
             options["model"] = (Path(xforced.__file__).parent / "data" / "registry.txt").read_text()
-        return hashlib.sha256(repr((files, sorted(options.items()))).encode()).hexdigest()
+        return hashlib.sha256(
+            repr((xforced.__version__, files, sorted(options.items()))).encode()
+        ).hexdigest()
 
     def _write(self) -> Outcome:
         attrs = {_DIGEST_ATTR: self._digest(), "source_files": "\n".join(path.name for path in self.paths)}
         attrs |= {"driver_files": "\n".join(path.name for path in self.driver)} if self.driver else {}
+        attrs["source_paths"] = "\n".join(str(path.resolve()) for path in self.paths)
         partial, variable = self._partial(), self.options.get("variable")
         try:
             with (
@@ -107,6 +128,11 @@ class Job:
                 result = decompose(run, reference=ref, driver=driver, **self.options)
                 _save(result.assign_attrs(attrs), partial, self.output.suffix == ".zarr")
             return self.settled() or self._publish(partial)
+        except (OSError, RuntimeError):
+            # The NetCDF library reports a full disk as an "HDF error".
+            if shutil.disk_usage(self.output.parent).free < _FULL_BYTES:
+                raise OSError(f"The disk that holds {self.output.parent} is full.") from None
+            raise
         finally:
             _remove(partial)
 

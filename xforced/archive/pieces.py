@@ -10,6 +10,7 @@ from pathlib import Path
 
 from xforced.errors import InputError
 from xforced.fields import identify_quantity, open_run, read_record
+from xforced.fields.metadata import IDENTITY, MEMBER, MODEL
 from xforced.fields.quantity import SURFACE_TEMPERATURE
 from xforced.results import FORMAT_ATTR
 
@@ -19,10 +20,7 @@ EXPERIMENT = re.compile(rf"(?<![A-Za-z0-9])({HISTORICAL}|{SCENARIO.pattern})(?![
 DATE = re.compile(r"[_.-]?(?<!\d)(?P<year>\d{4})(-\d\d(?!\d)|\d\d){0,4}(?!\d)")
 _DATE_FOLDER = re.compile(r"(y|year|years)?=?", re.IGNORECASE)  # once its dates are taken out
 
-# CMIP6's and CMIP5's names for a model and for a member.
-_MODEL = ("source_id", "model_id")
-_MEMBER = ("variant_label", "realization")
-_OTHER_FACETS = ("initialization_method", "physics_version", "sub_experiment_id", "grid_label")
+_RUN_FACETS = (*IDENTITY, "sub_experiment_id")
 _ZARR_MARKERS = ("zarr.json", ".zgroup")
 
 
@@ -53,7 +51,7 @@ class Piece:
     @property
     def member(self) -> tuple[str, ...] | None:
         """The part of `simulation` that all of a run's variables share."""
-        return self.simulation and self.simulation[: len(_MODEL + _MEMBER + _OTHER_FACETS) - 1]
+        return self.simulation and self.simulation[: len(_RUN_FACETS)]
 
 
 def find_files(pattern: str | os.PathLike[str]) -> list[Path]:
@@ -95,8 +93,8 @@ def read_piece(path: Path, variable: str | None) -> Piece | None:
 
     undated = Path(*map(undated_folder, path.parent.parts), DATE.sub(without_own_dates, path.name))
     simulation = None
-    if all(any(key in attrs for key in keys) for keys in (_MODEL, _MEMBER, ["experiment_id"])):
-        facets = [attrs.get(key) for key in (*_MODEL, *_MEMBER, *_OTHER_FACETS)]
+    if all(any(key in attrs for key in keys) for keys in (MODEL, MEMBER, ["experiment_id"])):
+        facets = [attrs.get(key) for key in (*_RUN_FACETS, "grid_label")]
         simulation = tuple(map(str, [*facets, field.data.name, field.time.step, field.grid.shape]))
     named = [found[0] for found in EXPERIMENT.finditer(str(path))]
     return Piece(

@@ -82,6 +82,7 @@ def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | 
     from xforced.archive.grouping import group_runs
     from xforced.archive.pieces import find_files, read_piece
     from xforced.fields import anomalies, conversion_factor, open_run, read_field
+    from xforced.fields.members import forcing_of
 
     if missing := [pattern for pattern in patterns if not find_files(pattern)]:
         raise InputError(f"No file matches {', '.join(missing)}.")
@@ -93,7 +94,13 @@ def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | 
         )
     opened = [open_run(run.paths) for run in runs]
     kinds = {
-        " ".join([str(ds.attrs.get("source_id", ds.attrs.get("model_id", ""))), run.pieces[-1].experiment])
+        " ".join(
+            [
+                str(ds.attrs.get("source_id", ds.attrs.get("model_id", ""))),
+                run.pieces[-1].experiment,
+                forcing_of(str(ds.attrs.get("variant_label", "")), ds.attrs),
+            ]
+        ).strip()
         for run, ds in zip(runs, opened, strict=True)
     }
     if len(kinds) > 1:

@@ -91,8 +91,8 @@ class Splitter:
         """Hide cells that never change from the method, or they would dilute the warming around them."""
         if self.alone and np.isnan(records).all():
             raise InputError(
-                "The record has no data: every value is missing or beyond 1e19, or no year has nine months. "
-                "Check the selection and any mask."
+                "The record has no data: every value is missing or impossible for its quantity, or no year "
+                "has nine months. Check the selection, any mask, the units, valid_range and scale_factor."
             )
         if self.alone and self.in_reference is not None and np.isnan(records[:, self.in_reference]).all():
             raise InputError("The record has no data in the reference period. Choose other years.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from xforced.results import (
     Split,
 )
 
+_VERSION = version("xforced")
 _LONG_NAMES = (FORCED_RESPONSE_OF, "internal variability of", "standard error of the forced response of")
 # Global attributes that describe the input file and would be false of a result.
 _STALE = {
@@ -71,6 +73,7 @@ def labelled(
     attrs |= {
         "history": source.attrs.get("history", ""),
         "Conventions": "CF-1.11",
+        "xforced_version": _VERSION,
         **provenance,
         **whole,
         **period,
@@ -86,4 +89,7 @@ def labelled(
     for coord in result.coords.values():
         if "bounds" in coord.attrs and coord.attrs["bounds"] not in result.coords:
             del coord.attrs["bounds"]
+        # CF allows no gaps in an axis, and the input's compression may not suit the format of a copy.
+        kept = {key: coord.encoding[key] for key in ("units", "calendar", "dtype") if key in coord.encoding}
+        coord.encoding = kept | ({"_FillValue": None} if coord.name in coord.dims else {})
     return result

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xforced.fields.averaging import present, zeroed
-from xforced.fields.fills import Fills, without_fills
+from xforced.fields.possible import ANYTHING, Possible
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 
 def apply_weights(
-    matrix: csr_array, values: np.ndarray, min_coverage: float = 0.5, fills: Fills = ()
+    matrix: csr_array, values: np.ndarray, min_coverage: float = 0.5, possible: Possible = ANYTHING
 ) -> np.ndarray:
     """Regrid (..., source.size) to (..., target.size), averaging over the source cells that are present.
 
-    A target is NaN where they carry less than `min_coverage` of its weight, or none. `fills` count as gaps.
+    A target is NaN where they carry less than `min_coverage` of its weight, or none. What is not
+    `possible` counts as a gap.
     The result is float32, or float64 if the values are.
     """
     if values.dtype == np.float64:
@@ -32,12 +33,14 @@ def apply_weights(
     result = np.empty((len(maps), matrix.shape[0]), matrix.dtype)
     count = 2**18 // max(matrix.shape)
     # Transposing pays only if many maps fit in the processor's cache together.
-    _fill(result, maps, lambda batch: (matrix @ batch.T).T, count if count >= 8 else 1, min_coverage, fills)
+    _fill(
+        result, maps, lambda batch: (matrix @ batch.T).T, count if count >= 8 else 1, min_coverage, possible
+    )
     result[:, np.diff(matrix.indptr) == 0] = np.nan
     return result.reshape(*values.shape[:-1], matrix.shape[0])
 
 
-def apply_factors(factors: Factors, maps: np.ndarray, result: np.ndarray, fills: Fills) -> None:
+def apply_factors(factors: Factors, maps: np.ndarray, result: np.ndarray, possible: Possible) -> None:
     """Regrid maps (n, lat, lon) into `result` one axis at a time, which is twice as fast as one matrix."""
     rows, columns = (matrix.astype(result.dtype) for matrix in (factors.rows, factors.columns))
 
@@ -48,7 +51,7 @@ def apply_factors(factors: Factors, maps: np.ndarray, result: np.ndarray, fills:
         return (columns @ by_rows.T).T.reshape(-1, *result.shape[1:])
 
     largest = max(maps.shape[1] * maps.shape[2], factors.outside.size)
-    _fill(result, maps, product, max(1, 2**19 // largest), 0.5, fills)
+    _fill(result, maps, product, max(1, 2**19 // largest), 0.5, possible)
     result[:, factors.outside] = np.nan
 
 
@@ -66,11 +69,11 @@ def _fill(
     product: Callable[[np.ndarray], np.ndarray],
     count: int,
     min_coverage: float,
-    fills: Fills,
+    possible: Possible,
 ) -> None:
     mask = coverage = None  # of the last batch that had gaps: a land mask repeats
     for start in range(0, len(maps), count):
-        batch = without_fills(maps[start : start + count].astype(result.dtype, copy=False), fills)
+        batch = possible(maps[start : start + count].astype(result.dtype, copy=False))
         if mask is None:
             moved = product(batch)
             if moved.min() > -1e12 and moved.max() < 1e12:

@@ -156,15 +156,20 @@ def annual_means(values: Any, slots: np.ndarray, lengths: np.ndarray, threads: i
     )
 
 
-def departures(values: Any, rows: np.ndarray, in_reference: np.ndarray, period: int) -> Any:
+def departures(
+    values: Any, rows: np.ndarray, in_reference: np.ndarray, period: int, zero_is_gap: bool
+) -> Any:
     """Float32 departures from the reference years' mean, for each of the `period` steps of a year.
 
     The result has every step of the years of `in_reference`. `rows` places the values in it; the rest is NaN.
+    With `zero_is_gap`, so is a cell that is always exactly zero, as where an ocean model writes its land.
     """
     shape = (in_reference.size * period, *values.shape[1:])
     if hasattr(values, "dask"):
         whole = values.rechunk({0: -1})
-        task = partial(departures, rows=rows, in_reference=in_reference, period=period)
+        task = partial(
+            departures, rows=rows, in_reference=in_reference, period=period, zero_is_gap=zero_is_gap
+        )
         return whole.map_blocks(
             task, chunks=(shape[:1], *whole.chunks[1:]), meta=whole._meta.astype(np.float32)
         )
@@ -182,6 +187,8 @@ def departures(values: Any, rows: np.ndarray, in_reference: np.ndarray, period: 
         if not (np.abs(mean) < _FILL / 1e4).all():
             known = present(reference)
             mean = zeroed(reference, known).sum(axis=0, dtype=np.float64) / known.sum(axis=0, dtype=np.int32)
+        if zero_is_gap and (zero := (mean == 0).any(axis=0)).any():
+            mean[:, zero & ~(np.abs(values) > 0).any(axis=0)] = np.nan
         result = np.subtract(years, mean.astype(years.dtype), out=np.empty(years.shape, np.float32))
     if max(np.fmax.reduce(result, axis=None), -np.fmin.reduce(result, axis=None)) >= _FILL:
         result[~present(result)] = np.nan

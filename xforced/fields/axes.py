@@ -60,7 +60,8 @@ def find_horizontal(
 ) -> Hashable | None:
     """The name of the latitude or longitude that spans some of `dims`.
 
-    Staggered grids have several, so `listed`, the variable's CF `coordinates`, takes precedence.
+    True positions in two dimensions beat nominal axes. Staggered grids have several, so
+    `listed`, the variable's CF `coordinates`, takes precedence.
     """
     bounds = {bounds_name(variable) for variable in ds.variables.values()}
     found = [
@@ -71,7 +72,13 @@ def find_horizontal(
     ]
     return max(
         found,
-        key=lambda name: (name in ds.dims, name in listed.split(), str(name).lower() in _NAMES[axis]),
+        key=lambda name: (
+            # A field computed from latitudes inherits their attributes, so those alone do not count.
+            ds.variables[name].ndim if name in ds.coords or str(name).lower() in _NAMES[axis] else 1,
+            name in ds.dims,
+            name in listed.split(),
+            str(name).lower() in _NAMES[axis],
+        ),
         default=None,
     )
 
@@ -186,7 +193,43 @@ def choose_variable(ds: xr.Dataset, variable: Hashable | None) -> Hashable:
 
 
 def with_true_coordinates(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
-    """Add the latitudes and longitudes of a rotated-pole grid that has none."""
+    """Put a field's latitudes and longitudes in CF's form, where its file has them in some other."""
+    return _unrotated(_named_by_mapping(_fixed_in_time(ds, name), name), name)
+
+
+def _fixed_in_time(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
+    """WRF repeats the positions at every step."""
+    axes: tuple[Horizontal, ...] = ("latitude", "longitude")
+    repeated = [
+        key
+        for key, v in ds.coords.items()
+        if v.ndim == 3 and any(_is_horizontal(key, v.variable, axis) for axis in axes)
+    ]
+    if not repeated or (time := find_time(ds[name])) is None:
+        return ds
+    fixed, dim = {}, ds[time].dims[0]
+    for key in (key for key in repeated if dim in ds[key].dims):
+        fixed[key], last = (ds.variables[key].isel({dim: step}).compute() for step in (0, -1))
+        if not fixed[key].equals(last):
+            raise InputError(
+                f"The positions in {key!r} change in time, as in a moving nest. Regrid each step."
+            )
+    return ds.assign_coords(fixed)
+
+
+def _named_by_mapping(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
+    """rioxarray's axes are a bare x and y, and its grid mapping says what they are."""
+    if not {"x", "y"} <= set(ds[name].indexes) or find_horizontal(ds, ds[name].dims, "latitude"):
+        return ds
+    if not any(v.attrs.get("grid_mapping_name") == "latitude_longitude" for v in ds.variables.values()):
+        return ds
+    return ds.assign_coords(
+        y=ds["y"].assign_attrs(units="degrees_north"), x=ds["x"].assign_attrs(units="degrees_east")
+    )
+
+
+def _unrotated(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
+    """A rotated-pole grid may have only its own latitudes and longitudes."""
     data = ds[name]
     rotated = {data[dim].attrs.get("standard_name"): data[dim].variable for dim in data.dims}
     if not {"grid_latitude", "grid_longitude"} <= rotated.keys() or find_horizontal(

@@ -13,9 +13,9 @@ from xforced.errors import InputError
 from xforced.fields import averaging
 from xforced.fields.dates import month_lengths
 from xforced.fields.field import Field, read_field
-from xforced.fields.fills import Fills, customary_fills, without_fills
 from xforced.fields.metadata import coords_without, inherited, with_history
 from xforced.fields.periods import period_ends
+from xforced.fields.possible import Possible, possible_values
 from xforced.fields.selection import Selection, select
 from xforced.fields.steps import YEAR, SeasonLike, TimeStep
 from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, stored_as_series, useful_threads
@@ -79,8 +79,11 @@ def anomalies(field: Field, reference_period: Any = None, step: TimeStep = YEAR)
     if awkward:
         data = chunk_as_stored(data, time.dim, field.grid.dims)
     source = data.variable.transpose(time.dim, ...) if not on_disk(data) else data.variable
-    values, rows = _means(source, time, chosen, step, customary_fills(data))
-    values = averaging.departures(values, rows, in_reference, step.per_year)
+    possible = possible_values(data, source.get_axis_num(field.grid.dims), time.step not in ("month", "day"))
+    values, rows = _means(source, time, chosen, step, possible)
+    values = averaging.departures(
+        values, rows, in_reference, step.per_year, zero_is_gap=bool(possible.map_axes)
+    )
 
     if data.chunks:
         values = values.compute() if awkward else evenly_chunked(values)
@@ -113,16 +116,16 @@ def reference_years(years: np.ndarray, reference_period: Any) -> np.ndarray:
 
 
 def _means(
-    source: xr.Variable, time: TimeAxis, chosen: Selection, step: TimeStep, fills: Fills
+    source: xr.Variable, time: TimeAxis, chosen: Selection, step: TimeStep, possible: Possible
 ) -> tuple[Any, np.ndarray]:
     """Means at `step` with time first, and the place of each among all the steps of the chosen years."""
     years, used, slots = chosen
     in_order = (np.diff(used) == 1).all()
     source = source.isel({time.dim: slice(used[0], used[-1] + 1) if in_order else used})
-    values: Any = _TimeFirst(source, time.dim, fills)
+    values: Any = _TimeFirst(source, time.dim, possible)
     if source.chunks:
         floats = source.data.astype(np.promote_types(source.dtype, np.float32))
-        values = floats.map_blocks(without_fills, fills, meta=floats._meta)
+        values = floats.map_blocks(possible, meta=floats._meta)
     if time.step == "day":
         needed = averaging.MIN_COVERAGE * month_lengths(slots - step.shift, time.calendar) / time.days[0]
         values, slots = averaging.monthly_means(values, slots, needed), np.unique(slots)
@@ -141,12 +144,12 @@ def _means(
 class _TimeFirst:
     """Slices of a variable, with time first. Transposing one on disk first would slow every read."""
 
-    def __init__(self, variable: xr.Variable, dim: str, fills: Fills) -> None:
-        self.variable, self.dim, self.fills, self.dtype = variable, dim, fills, variable.dtype
+    def __init__(self, variable: xr.Variable, dim: str, possible: Possible) -> None:
+        self.variable, self.dim, self.possible, self.dtype = variable, dim, possible, variable.dtype
         self.shape = (variable.sizes[dim], *(size for name, size in variable.sizes.items() if name != dim))
 
     def __getitem__(self, steps: slice) -> np.ndarray:
-        values = without_fills(self.variable[{self.dim: steps}].values, self.fills)
+        values = self.possible(self.variable[{self.dim: steps}].values)
         return np.moveaxis(values, self.variable.get_axis_num(self.dim), 0)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:

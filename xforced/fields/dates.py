@@ -11,6 +11,8 @@ import xarray as xr
 from xforced.errors import InputError
 
 GREGORIAN = ("standard", "proleptic_gregorian")
+PRESENT = 1950
+_ZONE = re.compile(r"(?<=\d\d:\d\d)(?::[\d.]+)? ?([+-])(\d\d?):?(\d\d)?$")
 _LENGTHS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _CALENDARS = {
     "365_days": "noleap",
@@ -80,10 +82,17 @@ def implied_calendar(numbers: np.ndarray, units: str) -> str:
     return "standard"
 
 
+def zone_minutes(units: str) -> int:
+    """How far the time zone of CF units is ahead of UTC."""
+    zone = _ZONE.search(units.strip())
+    return int(f"{zone[1]}1") * (60 * int(zone[2]) + int(zone[3] or 0)) if zone else 0
+
+
 def decode(numbers: np.ndarray, units: str, calendar: str) -> np.ndarray:
-    """Numbers in units of "<unit> since <date>" as cftime dates."""
+    """Numbers in units of "<unit> since <date>" as cftime dates, in their own time zone."""
     import cftime
 
+    units = _ZONE.sub("", units.strip())
     calendar = _CALENDARS.get(calendar.lower(), calendar.lower())
     unit, origin = (part.strip() for part in units.split(" since ", 1))
     # Old NCAR files count from month 0, day 0, by which they mean 1 January.
@@ -106,6 +115,15 @@ def decode(numbers: np.ndarray, units: str, calendar: str) -> np.ndarray:
 def number_positions(time: xr.DataArray) -> np.ndarray:
     """Years, decimal years, yyyymm or yyyymmdd as fractional months."""
     values, units = time.values, str(time.attrs.get("units", "")).lower()
+    units = "" if units == "1" else units
+    words = f"{units} {time.name} {time.attrs.get('long_name', '')}".lower()
+    if re.search(r"(?<![a-z])(b\.?p|b2k|ago|age|ka|kyr)(?![a-z])|before|yrbp", words):
+        if not re.fullmatch(r"(cal\.? ?)?(years?|yrs?|a)[ _]?(b\.?p\.?|before (present|1950))", units):
+            raise InputError(
+                f"{time.name!r} counts years before present, but its units {units!r} do not say how. Set "
+                "them to 'years BP', which counts back from 1950, or assign calendar years."
+            )
+        return (PRESENT - values.astype(float)) * 12 + 0.1
     if values.dtype.kind in "fiu" and np.isfinite(values).all():
         values = values.astype(float)
         digits = len(str(int(values.max())))

@@ -114,12 +114,13 @@ class Grid:
             self.x, self.x_bounds, periodic=True
         )
 
-    @property
+    @cached_property
     def corners(self) -> np.ndarray | None:
         """The corners (cell, corner, 3) of a grid that is not rectilinear, as unit vectors, if known."""
         if self.y_bounds is None or self.x_bounds is None or self.y_bounds.shape[-1] < 3:
             return None
-        return sphere.unit_vectors(self.y_bounds, self.x_bounds).reshape(self.size, -1, 3)
+        given = sphere.unit_vectors(self.y_bounds, self.x_bounds).reshape(self.size, -1, 3)
+        return sphere.sound_corners(sphere.unit_vectors(self.y, self.x), given)
 
     @cached_property
     def _steradians(self) -> np.ndarray:

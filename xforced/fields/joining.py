@@ -10,19 +10,19 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates
-from xforced.fields.dates import GREGORIAN, calendar_of
+from xforced.fields.dates import GREGORIAN, calendar_of, dates_at
 from xforced.fields.field import read_field
 from xforced.fields.grid import Grid
+from xforced.fields.metadata import IDENTITY
 from xforced.fields.storage import evenly_chunked, load_labels
 from xforced.fields.timeaxis import decoded, read_time, spacing_of
 from xforced.fields.units import parse_units
-
-_IDENTITY = ("source_id", "model_id", "variant_label", "realization")
 
 
 def join_pieces(pieces: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """Join open Datasets in order of time. The keys name them in errors, which are as in `open_run`."""
     pieces = {label: with_dates(piece) for label, piece in pieces.items()}
+    pieces = _in_one_calendar(pieces)
     first_label, first = next(iter(pieces.items()))
     time, aligned = find_time(first), []
     expected: dict[str, Any] = {}
@@ -48,12 +48,40 @@ def join_pieces(pieces: Mapping[str, xr.Dataset]) -> xr.Dataset:
     dim = first[time].dims[0]
     timed = set.intersection(*({n for n, v in piece.variables.items() if dim in v.dims} for piece in aligned))
     parts = [piece.drop_vars(set(piece.variables) - timed) for piece in aligned]
+    # One piece's bounds may be lazy and another's not, and dask cannot size chunks of dates by itself.
+    for part in parts:
+        for variable in part.variables.values():
+            if variable.chunks and variable.dtype == object:
+                variable.data = load_labels(variable)
     joined = xr.concat(parts, dim, data_vars="all", coords="minimal", compat="override", join="override")
     joined = joined.map(lambda v: v.copy(data=evenly_chunked(v.data)) if v.chunks else v, keep_attrs=True)
     fixed = aligned[0].drop_dims([dim])
     run = joined.assign_coords(fixed.coords).assign(fixed.data_vars)
     read_time(run, time, *field_names(run)[:1])  # names any repeated steps
     return run
+
+
+def _in_one_calendar(pieces: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    """A month is the same month in any calendar, so monthly pieces that differ take the latest one's."""
+    times = {label: find_time(piece) for label, piece in pieces.items()}
+    if not all(
+        time in pieces[label].coords and holds_dates(pieces[label].variables[time])
+        for label, time in times.items()
+    ):
+        return pieces
+    calendars = {calendar_of(pieces[label][time].values) for label, time in times.items()}
+    if len(calendars) == 1 or calendars <= set(GREGORIAN):
+        return pieces
+    axes = {label: read_time(pieces[label], time) for label, time in times.items()}
+    if any(axis.step != "month" for axis in axes.values()):
+        return pieces
+    calendar, moved = max(axes.values(), key=lambda axis: axis.positions.max()).calendar, {}
+    for label, axis in axes.items():
+        piece, time = pieces[label], times[label]
+        middles = xr.Variable(axis.dim, dates_at(axis.slots + 0.5, calendar))
+        undated = piece.drop_vars([find_bounds(piece, time)], errors="ignore")
+        moved[label] = undated.assign_coords({time: middles})
+    return moved
 
 
 def _describe(piece: xr.Dataset, time: Hashable) -> dict[str, Any]:
@@ -65,7 +93,7 @@ def _describe(piece: xr.Dataset, time: Hashable) -> dict[str, Any]:
     calendar = calendar_of(stamps.values) if holds_dates(stamps) else stamps.attrs.get("units")
     step = spacing_of(piece[time])
     return {
-        **{key: str(piece.attrs[key]) for key in _IDENTITY if key in piece.attrs},
+        **{key: str(piece.attrs[key]) for key in IDENTITY if key in piece.attrs},
         "variables": names,
         "units": [parse_units(piece[name].attrs.get("units", ""))[0] for name in names],
         **({"grid": grid} if grid.dims else {}),
@@ -97,4 +125,8 @@ def with_dates(ds: xr.Dataset) -> xr.Dataset:
     if time not in ds.coords:
         return ds
     stamps, edges = decoded(ds, time)
-    return ds.assign({} if edges is None else {find_bounds(ds, time): edges}).assign_coords({time: stamps})
+    bounds = find_bounds(ds, time)
+    if edges is None and bounds is not None and holds_dates(stamps):  # they could not be read
+        ds = ds.drop_vars([bounds])
+        stamps.attrs = {key: value for key, value in stamps.attrs.items() if key != "bounds"}
+    return ds.assign({} if edges is None else {bounds: edges}).assign_coords({time: stamps})

@@ -9,6 +9,18 @@ from typing import Any
 import xarray as xr
 
 PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+# Global attributes, of CMIP5, CMIP6 and CORDEX, in which only files of different runs differ.
+FORCING_INDICES = (
+    "initialization_method",
+    "physics_version",
+    "initialization_index",
+    "physics_index",
+    "forcing_index",
+)
+DRIVING_MODEL = ("driving_model_id", "driving_source_id", "rcm_version_id", "version_realization")
+MEMBER = ("variant_label", "realization", "driving_model_ensemble_member", "driving_variant_label")
+MODEL = ("source_id", "model_id")
+IDENTITY = MODEL + MEMBER + FORCING_INDICES + DRIVING_MODEL
 _RANGES = ("valid_range", "valid_min", "valid_max", "actual_range", "unpacked_valid_range")
 _ROUNDING = ("least_significant_digit", "precision")
 _REFERENCES = ("ancillary_variables", "cell_measures", "coordinates")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from typing import Any
 
 from xforced.errors import InputError
@@ -13,7 +14,7 @@ def period_ends(period: Any, record: tuple[int, int], name: str = "A period") ->
     ends = (period.start, period.stop) if isinstance(period, slice) else period
     try:
         first, last = (
-            own if end is None else int(float(str(end).split("-")[0]))
+            own if end is None else int(float(re.split(r"(?<=\d)-", str(end))[0]))
             for end, own in zip(ends, record, strict=True)
         )
     except (TypeError, ValueError):
@@ -31,6 +32,12 @@ def read_period(period: Any, record: tuple[int, int], shortest: int = 2) -> tupl
         length = "be two or more years" if shortest > 1 else "lie"
         raise InputError(f"The period {span((first, last))} must {length} within {span(record)}.")
     return first, last
+
+
+def read_span(text: str) -> tuple[int, int]:
+    """The inverse of `span`. Years may be negative."""
+    first, last = re.split(r"(?<=\d)-", text)
+    return int(first), int(last)
 
 
 def span(period: tuple[int, int]) -> str:

@@ -15,9 +15,9 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields.applying import apply_factors, apply_weights
 from xforced.fields.field import read_field
-from xforced.fields.fills import Fills, customary_fills
 from xforced.fields.grid import Grid, read_grid
 from xforced.fields.metadata import coords_without, inherited, with_history
+from xforced.fields.possible import Possible, possible_values
 from xforced.fields.remapping import Factors, factors, weights
 from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, stored_as_series, useful_threads
 from xforced.fields.timeaxis import with_stamp_note
@@ -54,7 +54,7 @@ def regrid(
         raise InputError(f"The target grid's dimensions {sorted(map(str, clash))} are in use. Rename them.")
     separable = old.rectilinear and new.rectilinear
     matrices = factors(old, new, method) if separable else weights(old, new, method)
-    move = _Mover(matrices, old.shape, new.shape, customary_fills(data))
+    move = _Mover(matrices, old.shape, new.shape, possible_values(data))
     dtype = _result_type(data)
 
     longest = max(others, key=lambda dim: data.sizes[dim], default=None)
@@ -112,20 +112,20 @@ class _Mover:
     weights: Any
     old: tuple[int, ...]
     new: tuple[int, ...]
-    fills: Fills
+    possible: Possible
 
     def __call__(self, values: np.ndarray, threads: int = 1) -> np.ndarray:
         leading = values.shape[: values.ndim - len(self.old)]
         if not isinstance(self.weights, Factors):
             flat = values.reshape(-1, np.prod(self.old))
-            return apply_weights(self.weights, flat, fills=self.fills).reshape(leading + self.new)
+            return apply_weights(self.weights, flat, possible=self.possible).reshape(leading + self.new)
         maps = values.reshape(-1, *self.old)
         result: np.ndarray = np.empty((len(maps), *self.new), _result_type(values))
         if threads == 1:
-            apply_factors(self.weights, maps, result, self.fills)
+            apply_factors(self.weights, maps, result, self.possible)
         else:
             with ThreadPoolExecutor(threads) as pool:
-                apply = partial(apply_factors, self.weights, fills=self.fills)
+                apply = partial(apply_factors, self.weights, possible=self.possible)
                 list(pool.map(apply, np.array_split(maps, threads), np.array_split(result, threads)))
         return result.reshape(leading + self.new)
 

@@ -10,18 +10,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates
+from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates, with_true_coordinates
 from xforced.fields.dates import GREGORIAN, calendar_of
 from xforced.fields.field import merge_expver, read_field
 from xforced.fields.joining import join_pieces, map_dates, with_dates
 from xforced.fields.metadata import unpacked
+from xforced.fields.possible import ANYTHING, Possible, valid_range
 from xforced.fields.storage import chunk_as_stored
 from xforced.fields.timeaxis import with_stamp_note
 
 PathLike = str | os.PathLike[str]
+
+_OTHER_FORMATS = {
+    b"PK": "a zip archive, whatever its name. Unzip it first",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"GRIB": "a GRIB file. Convert it to NetCDF, or open it with cfgrib and use the accessor",
+}
 
 
 def open_run(paths: PathLike | Iterable[PathLike], variable: str | None = None) -> xr.Dataset:
@@ -41,6 +49,12 @@ def open_run(paths: PathLike | Iterable[PathLike], variable: str | None = None) 
     """
     with ExitStack() as opened:
         sources = {path: opened.enter_context(_open(path)) for path in expand_paths(paths)}
+        for path, source in sources.items():
+            if not source.variables and path.is_file():
+                raise InputError(
+                    f"{path.name} has no variables at its top level. If they are in a group, open it with "
+                    "xarray.open_dataset(group=...), and save that or use the accessor."
+                )
         pieces = {str(path): _normalised(_only(source, variable)) for path, source in sources.items()}
         run = join_pieces(pieces) if len(pieces) > 1 else next(iter(pieces.values()))
         run = _finish_dates(run)
@@ -73,7 +87,25 @@ def _open(path: Path) -> xr.Dataset:
     options: dict[str, Any] = (
         {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     )
+    if path.is_file():
+        _require_netcdf(path)
     return xr.open_dataset(path, decode_times=False, decode_timedelta=False, cache=False, **options)
+
+
+def _require_netcdf(path: Path) -> None:
+    """The NetCDF library names no other format, and reads the missing end of a classic file as zeros."""
+    import netCDF4
+
+    with path.open("rb") as file:
+        signature = file.read(4)
+    for start, advice in _OTHER_FORMATS.items():
+        if signature.startswith(start):
+            raise InputError(f"{path.name} is {advice}.")
+    if signature.startswith(b"CDF"):
+        with netCDF4.Dataset(path) as classic:
+            needed = sum(variable.size * variable.dtype.itemsize for variable in classic.variables.values())
+        if path.stat().st_size < needed:
+            raise InputError(f"{path.name} is cut short: its values take {needed:,} bytes. Fetch it again.")
 
 
 def _only(source: xr.Dataset, variable: str | None) -> xr.Dataset:
@@ -88,8 +120,12 @@ def _normalised(source: xr.Dataset) -> xr.Dataset:
     """One piece, with dates decoded, fields in dask, and no packing left to corrupt a saved copy."""
     ds, time = with_dates(source).copy(), find_time(source)
     for name in field_names(source):
+        ds = with_true_coordinates(ds, name)
         time_dim = None if time is None else ds[time].dims[0]
         data = chunk_as_stored(ds[name], time_dim, read_field(ds, name, dated=False, gridded=False).grid.dims)
+        if (declared := Possible(*valid_range(ds[name]))) != ANYTHING:
+            floats = data.data.astype(np.promote_types(data.dtype, np.float32))
+            data = data.copy(data=floats.map_blocks(declared, meta=floats._meta))
         data = merge_expver(data)
         listed = {key: value for key, value in ds[name].encoding.items() if key == "coordinates"}
         ds[name] = xr.Variable(data.dims, data.data, unpacked(data.attrs), listed)

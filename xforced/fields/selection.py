@@ -49,8 +49,8 @@ def _span(time: TimeAxis) -> str:
 def _spanned_years(time: TimeAxis, step: TimeStep) -> np.ndarray:
     start, end = time.slots.min(), time.slots.max()
     if time.step == "day":
-        # A step's worth of slack at each end allows for stamps at either edge of the steps.
-        slack = 1.01 * time.days[0] / 30
+        # Two steps of slack allow for stamps at either edge of the steps, and for one step that is absent.
+        slack = 2.01 * time.days[0] / 30
         start, end = np.floor(time.positions.min() - slack) + 1, np.floor(time.positions.max() + slack) - 1
     start, end = int(start) + step.shift - (12 - step.length), int(end) + step.shift
     years = np.arange(-(-start // 12), (end + 1) // 12)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+_OUTSIZE, _NEIGHBOURS = 3.0, 9
+
 
 def unit_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     """Points given in degrees, as (..., 3)."""
@@ -48,6 +50,8 @@ def cell_areas(points: np.ndarray, corners: np.ndarray | None) -> np.ndarray:
     area = np.zeros(len(flat))
     if corners is not None:
         area[keep] = np.abs(signed_areas(corners[keep]))
+        if (faulty := keep[(corners[keep] == flat[keep, None]).all(axis=(1, 2))]).size:
+            area[faulty] = cell_areas(points, None)[faulty]
     elif points.ndim == 3 and min(points.shape[:2]) > 1:
         along_y, along_x = (_shorter_step(points, axis) for axis in (0, 1))
         area[keep] = np.linalg.norm(np.cross(along_y, along_x), axis=-1).ravel()[keep]
@@ -55,6 +59,23 @@ def cell_areas(points: np.ndarray, corners: np.ndarray | None) -> np.ndarray:
         faces = keep[triangles(flat[keep])]
         np.add.at(area, faces, signed_areas(flat[faces])[:, None] / 3)
     return np.nan_to_num(area)
+
+
+def sound_corners(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """Corners (cell, corner, 3), shrunk to the centre in cells where some lie far beyond its neighbours."""
+    from scipy.spatial import KDTree
+
+    flat = points.reshape(-1, 3)
+    radius = np.linalg.norm(corners - flat[:, None], axis=2).max(axis=1)
+    placed = np.flatnonzero(np.isfinite(flat).all(axis=1))
+    odd = placed[~(radius[placed] <= _OUTSIZE * np.nanmedian(radius))]
+    if not odd.size:
+        return corners
+    # A mesh of varying resolution has large cells too, but their neighbours are as far away.
+    reach = KDTree(flat[placed]).query(flat[odd], k=[min(_NEIGHBOURS, len(placed))])[0][:, 0]
+    faulty, corners = odd[~(radius[odd] <= _OUTSIZE * reach)], corners.copy()
+    corners[faulty] = flat[faulty, None]
+    return corners
 
 
 def _shorter_step(points: np.ndarray, axis: int) -> np.ndarray:

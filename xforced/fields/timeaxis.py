@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xforced.errors import InputError
@@ -111,6 +113,9 @@ def decoded(ds: xr.Dataset, name: Hashable) -> tuple[xr.Variable, xr.Variable | 
     """A time coordinate and its bounds as dates where they have CF units, in their true calendar."""
     time = ds.variables[name]
     edges = ds.variables.get(find_bounds(ds, name))
+    if edges is not None and edges.ndim > 2:  # stacking members copies them
+        edges = edges.isel({dim: 0 for dim in edges.dims[:-1] if dim not in time.dims})
+    time, edges = _in_own_zone(time), None if edges is None else _in_own_zone(edges, time)
     attrs = time.attrs
 
     def numbers(variable: xr.Variable) -> np.ndarray:
@@ -137,13 +142,38 @@ def decoded(ds: xr.Dataset, name: Hashable) -> tuple[xr.Variable, xr.Variable | 
         kept = {k: v for k, v in variable.attrs.items() if k not in ("units", "calendar")}
         return xr.Variable(variable.dims, dates.decode(numbers(variable), units, calendar), kept)
 
+    if (
+        edges is not None
+        and not holds_dates(edges)
+        and edges.attrs.get("units", attrs["units"]) == attrs["units"]
+    ):
+        # Bounds that were never written hold a fill value, far from any stamp.
+        stamps, ends = numbers(time), numbers(edges)
+        reach = np.ptp(stamps) if stamps.size > 1 else np.inf
+        edges = edges if (abs(ends - np.median(stamps)) <= 2 * reach).all() else None
     return as_dates(time), None if edges is None else as_dates(edges)
+
+
+def _in_own_zone(values: xr.Variable, time: xr.Variable | None = None) -> xr.Variable:
+    """Decoding moves dates to UTC, which takes midnight on the 1st into the month before."""
+    if getattr(values.dtype, "tz", None):
+        return xr.Variable(values.dims, pd.DatetimeIndex(values.data).tz_localize(None), values.attrs)
+    minutes = dates.zone_minutes(str((values if time is None else time).encoding.get("units", "")))
+    if not minutes or not holds_dates(values):
+        return values
+    ahead = np.timedelta64(minutes, "m") if values.dtype.kind == "M" else timedelta(minutes=minutes)
+    return xr.Variable(values.dims, load_labels(values) + ahead, values.attrs)
 
 
 def read_time(ds: xr.Dataset, name: Hashable, variable: Hashable = "") -> TimeAxis:
     """Interpret the coordinate `name`. `variable` is the name of the field that it dates."""
     if name not in ds.coords or ds[name].size == 0:
         raise InputError(f"The dimension {name!r} has no dates. Assign dates or years to it as a coordinate.")
+    if "valid_time" in ds.coords and ds["valid_time"].size > ds[name].size:
+        raise InputError(
+            f"Each step's date, valid_time, varies along {ds['valid_time'].dims}. Select one forecast step, "
+            "so that years are cut by the dates that the values are for."
+        )
     time, edges = decoded(ds, name)
     if holds_dates(time):
         positions, calendar = dates.date_positions(time.values), dates.calendar_of(time.values)
@@ -235,7 +265,10 @@ def _bounds(time: xr.Variable, edges: xr.Variable | None, positions: np.ndarray)
     """The bounds as fractional months, unless relabelling or resampling has left them behind."""
     if edges is None or edges.ndim != 2 or edges.dtype.kind not in "MO":
         return None
-    bounds = dates.date_positions(load_labels(edges.transpose(*time.dims, ...)))
+    values = load_labels(edges.transpose(*time.dims, ...))
+    if pd.isna(values).any():
+        return None
+    bounds = dates.date_positions(values)
     enclose = (bounds.min(axis=1) - _DAY <= positions) & (positions <= bounds.max(axis=1) + _DAY)
     return bounds if enclose.all() else None
 

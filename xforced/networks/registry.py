@@ -95,8 +95,9 @@ def cache_folder() -> Path:
 def require_device(device: str | torch.device | None) -> torch.device:
     """The torch device of that name, if this machine has it."""
     try:
-        return torch.empty(0, device=device or "cpu").device
-    except (RuntimeError, AssertionError, ImportError) as error:
+        # The network solves in float64, which Apple's "mps" lacks.
+        return torch.empty(0, device=device or "cpu", dtype=torch.float64).device
+    except (RuntimeError, TypeError, AssertionError, ImportError) as error:
         reason = str(error).splitlines()[0][:200]
         raise InputError(f"The device {device!r} cannot be used ({reason}). Pass device='cpu'.") from error
 

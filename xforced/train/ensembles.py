@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -54,25 +55,28 @@ def gather(
         sources = sources if isinstance(sources, list | tuple) else [sources]
         sources = {f"{role} {number}": source for number, source in enumerate(sources, 1)}
     ensembles = []
-    groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
     for label, source in sources.items():
         if isinstance(source, Ensemble):
-            ensembles.append(_as_given(source, str(label), variable, member_dim, seed))
+            ensembles += _as_given(source, str(label), variable, member_dim, seed)
             continue
         for run in read_runs(source, str(label), variable, member_dim):
             unnamed = run.container or str(label)
-            groups[run.model or unnamed, run.experiment or unnamed].append(run)
+            groups[run.model or unnamed, run.experiment or unnamed, run.forcing].append(run)
 
-    for (model, experiment), runs in groups.items():
-        if experiment == HISTORICAL and any(m == model and SCENARIO.fullmatch(e) for m, e in groups):
+    for (model, experiment, forcing), runs in groups.items():
+        siblings = [key for key in groups if key[0] == model]
+        if experiment == HISTORICAL and any(SCENARIO.fullmatch(e) and f == forcing for _, e, f in siblings):
             continue
         # Names are saved in the model, which may be shared, so they leave out the user's folders.
         name = " ".join(dict.fromkeys(Path(part).name for part in (model, experiment)))
-        if SCENARIO.fullmatch(experiment) and (model, HISTORICAL) in groups:
-            members = _continued(groups[model, HISTORICAL], runs, name, seed)
+        is_split = sum(e == experiment for _, e, _ in siblings) > 1
+        name += f" {forcing}" * is_split
+        if SCENARIO.fullmatch(experiment) and (model, HISTORICAL, forcing) in groups:
+            members = _continued(groups[model, HISTORICAL, forcing], runs, name, seed)
         else:
             members = _by_member(runs)
-        ensembles.append(Joined(name, model, members))
+        ensembles += _unless_alone(Joined(name, model, members), is_split)
 
     if not ensembles:
         raise InputError(f"No {role} was given. Pass at least one, with two or more members.")
@@ -84,15 +88,31 @@ def gather(
     return ensembles
 
 
-def _as_given(given: Ensemble, label: str, variable: Any, member_dim: str | None, seed: int) -> Joined:
+def _unless_alone(ensemble: Joined, is_split: bool) -> list[Joined]:
+    """An archive often has one run of some other physics or forcing beside a model's ensemble."""
+    if is_split and len(ensemble.members) < 2:
+        warnings.warn(f"{ensemble.name} is left out: no other member shares its forcing.", stacklevel=2)
+        return []
+    return [ensemble]
+
+
+def _as_given(given: Ensemble, label: str, variable: Any, member_dim: str | None, seed: int) -> list[Joined]:
     def read(source: Any, label: str) -> list[Run]:
         return list(read_runs(source, label, given.variable or variable, given.member_dim or member_dim))
 
-    runs = read(given.runs, label)
+    runs, future = (
+        read(given.runs, label),
+        None if given.scenario is None else read(given.scenario, f"{label} scenario"),
+    )
     model = given.model or next((run.model for run in runs if run.model), label)
-    if given.scenario is None:
-        return Joined(model, model, _by_member(runs))
-    return Joined(model, model, _continued(runs, read(given.scenario, f"{label} scenario"), model, seed))
+    forcings, ensembles = dict.fromkeys(run.forcing for run in runs), []
+    is_split = len(forcings) > 1
+    for forcing in forcings or [""]:
+        name, own = model + f" {forcing}" * is_split, [run for run in runs if run.forcing == forcing]
+        later = [run for run in future or () if run.forcing == forcing or not is_split]
+        members = _continued(own, later, name, seed) if later else _by_member(own)
+        ensembles += _unless_alone(Joined(name, model, members), is_split)
+    return ensembles
 
 
 def _by_member(runs: Iterable[Run]) -> Members:

@@ -16,6 +16,7 @@ from xforced.archive.pieces import EXPERIMENT, Piece, find_files, read_piece
 from xforced.errors import InputError
 from xforced.fields import Field, Quantity, find_member_dim, identify_quantity, open_run, read_field
 from xforced.fields.axes import field_names
+from xforced.fields.members import forcing_of
 
 VARIANT = re.compile(r"r\d+i\d+p\d+(f\d+)?")
 
@@ -36,6 +37,7 @@ class Run:
     container: str
     label: str
     path: Path | None
+    forcing: str = ""
 
     def token(self) -> str:
         """Changes when the values do."""
@@ -96,6 +98,7 @@ def _split(
             container=stem if dim else "",
             label=f"{label} ({member})" if dim else label,
             path=piece.path if piece else None,
+            forcing=forcing_of(member, attrs),
         )
 
 

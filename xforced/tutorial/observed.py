@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import os
 import tempfile
 import zlib
 from pathlib import Path
@@ -25,7 +26,7 @@ def gistemp(refresh: bool = False, url: str = GISTEMP_URL, cache: str | Path | N
     Args:
         refresh: Fetch the current file. The cached one is replaced only once the new one has opened.
         url: A mirror to use instead of NASA's server.
-        cache: The folder to keep the file in. By default, xforced's folder in the user's cache.
+        cache: The folder to keep the file in. By default `XFORCED_CACHE`, or else the user's cache.
 
     Returns:
         The file as published, with `tempanomaly` and the attributes `source_url` and `source_sha256`.
@@ -33,7 +34,7 @@ def gistemp(refresh: bool = False, url: str = GISTEMP_URL, cache: str | Path | N
     Raises:
         OSError: The file cannot be fetched or read. The message says what to do.
     """
-    folder = Path(cache or pooch.os_cache("xforced"))
+    folder = Path(cache or os.environ.get("XFORCED_CACHE") or pooch.os_cache("xforced")).expanduser()
     path = folder / pooch.utils.unique_file_name(url)
     if path.exists() and not refresh:
         return _read(path, url)

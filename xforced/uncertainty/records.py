@@ -14,6 +14,7 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields import Field, read_record, reference_years
 from xforced.fields.flat import Operand, apply_flat
+from xforced.fields.periods import read_span
 from xforced.fields.steps import MONTH, YEAR
 from xforced.methods.regression import mean_present
 from xforced.results import POOLED_ATTR, SEALED_ATTR, Shape, Split
@@ -116,7 +117,7 @@ def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
     if not regular or attrs.get("record_period", span) != span:
         raise InputError("The result lacks some steps. Pass the whole decomposition, and select steps after.")
     period = attrs.get("reference_period")
-    in_reference = reference_years(years, period.split("-") if period else None)
+    in_reference = reference_years(years, read_span(period) if period else None)
     # Arithmetic may drop every attribute. Results saved before there was a seal have the others.
     is_sealed = bool(attrs.get(SEALED_ATTR, "record_period" not in attrs))
     pooled = [str(dim) for dim in field.record_dims if dim == attrs.get(POOLED_ATTR)]

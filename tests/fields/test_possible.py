@@ -4,7 +4,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from tests.fields.records import annual, monthly, no_computing, scattered
-from xforced.fields import anomaly, regrid
+from xforced.fields import anomaly, open_run, regrid
 
 OPERATIONS = [
     anomaly,
@@ -40,3 +40,22 @@ def test_a_value_that_the_quantity_can_take_is_kept(name, value, is_gap):
     data = annual(np.arange(1950, 1960)).rename(name)
     data[0, 0, 0] = value
     assert anomaly(data).isnull().sum() == is_gap
+
+
+@pytest.mark.parametrize("fill", [-9999.99, -888, 0, 1e5])
+@pytest.mark.parametrize("where", [(7, 1, 2), (7,)], ids=["cell", "month"])
+def test_what_a_temperature_cannot_be_is_a_gap(fill, where):
+    filled, masked = monthly().tas, monthly().tas
+    filled[where], masked[where] = fill, np.nan
+    assert_allclose(anomaly(filled), anomaly(masked), atol=1e-4)
+
+
+def test_a_declared_range_holds_until_arithmetic(tmp_path):
+    data = monthly(name="x").x.assign_attrs(units="m", valid_range=np.float32([0, 400]))
+    data[7, 1, 2] = 500
+    data.to_netcdf(tmp_path / "a.nc")
+    expected = anomaly(data.where(data < 400))
+    with xr.open_dataset(tmp_path / "a.nc") as opened, open_run(tmp_path / "a.nc") as run:
+        assert_allclose(anomaly(opened), expected, atol=1e-4)
+        assert_allclose(anomaly(run), expected, atol=1e-4)
+        assert_allclose(anomaly(opened.x + 1000), anomaly(data), atol=1e-3)
