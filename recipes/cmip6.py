@@ -2,7 +2,8 @@
 
     python -m recipes.cmip6 output/cmip6 [--architecture paper]
 
-It needs intake-esm and gcsfs. It is tested on a small local catalogue, and has not been run on the real one.
+It reads each store once to check it. It needs intake-esm and gcsfs.
+It is tested on a small local catalogue, and has not been run on the real one.
 """
 
 import argparse
@@ -36,9 +37,15 @@ def open_archive(catalogue: str, scenario: str, skip: list[str]) -> dict[str, tu
     for row in choose_stores(found.df[~found.df.source_id.isin(skip)]).itertuples():
         is_scenario = row.experiment_id == scenario
         years = (LAST_HISTORICAL_YEAR + 1, PERIOD[1]) if is_scenario else (PERIOD[0], LAST_HISTORICAL_YEAR)
+        runs = archive[row.source_id]
         try:
-            archive[row.source_id][is_scenario][row.member_id] = open_store(row.zstore, *years)
-        except (ValueError, FileNotFoundError) as error:
+            run = open_store(row.zstore, *years)
+            for other in (*runs[0].values(), *runs[1].values())[:1]:
+                read_field(other, "tas").grid.require_same(read_field(run, "tas").grid)
+            if is_scenario and row.member_id in runs[0]:
+                join_pieces({"historical": runs[0][row.member_id], scenario: run})
+            runs[is_scenario][row.member_id] = run
+        except Exception as error:  # each file system and codec has errors of its own
             print(f"Skipped {row.source_id} {row.experiment_id} {row.member_id}: {error}", file=sys.stderr)
     return {
         model: (past, {member: run for member, run in future.items() if member in past})
@@ -48,12 +55,12 @@ def open_archive(catalogue: str, scenario: str, skip: list[str]) -> dict[str, tu
 
 
 def choose_stores(stores: pd.DataFrame) -> pd.DataFrame:
-    """The newest version of each run, on the grid for which its model has most runs."""
+    """Each run's newest version, on the grid for which its model has most runs. Historical ones first."""
     newest = stores.sort_values("version").drop_duplicates(
         ["source_id", "experiment_id", "member_id", "grid_label"], keep="last"
     )
     usual_grid = newest.groupby("source_id").grid_label.transform(lambda labels: labels.mode()[0])
-    return newest[newest.grid_label == usual_grid]
+    return newest[newest.grid_label == usual_grid].sort_values(["experiment_id", "member_id"])
 
 
 def open_store(store: str, first: int, last: int) -> xr.Dataset:
@@ -66,6 +73,9 @@ def open_store(store: str, first: int, last: int) -> xr.Dataset:
         raise InputError(f"It lacks some months of {first}-{last}, or repeats them.")
     if not read_field(run, "tas").grid.rectilinear:
         raise InputError("It is not on a latitude-longitude grid.")
+    # An absent chunk reads as fill values, and a damaged one fails only when it is read.
+    if (empty := int(run.tas.isnull().any(read_field(run, "tas").grid.dims).sum())) > 0:
+        raise InputError(f"{empty} of its months have gaps, as when a chunk is missing.")
     return run
 
 

@@ -32,13 +32,14 @@ def server(content, tmp_path, monkeypatch):
     """Serves the model at /whole, half of it at /short, and breaks off halfway at /dropped."""
     monkeypatch.setenv("XFORCED_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.path)
-            body = content if self.path == "/whole" else content[: len(content) // 2]
-            self.send_response(404 if self.path == "/absent" else 200)
+            body = content if self.path in ("/whole", "/busy") else content[: len(content) // 2]
+            self.send_response(404 if self.path == "/absent" else 503 if requests == ["/busy"] else 200)
             self.send_header("Content-Length", str(len(content if self.path == "/dropped" else body)))
             self.end_headers()
             with contextlib.suppress(ConnectionError):
@@ -85,6 +86,14 @@ def test_a_download_is_cached_for_offline_use(model, server):
     registry.resolve(address)
     assert registry.load(address).name == "mine"
     assert server.requests == ["/whole"]
+
+
+def test_a_busy_server_is_asked_again_and_a_shared_cache_stays_shared(model, server, tmp_path):
+    (folder := tmp_path / "cache" / "models").mkdir(parents=True)
+    folder.chmod(0o755)
+    assert registry.load(f"{server.url}/busy#sha256={model.sha256}").name == model.name
+    assert server.requests == ["/busy"] * 2
+    assert [path.stat().st_mode & 0o777 for path in folder.iterdir()] == [0o644]
 
 
 def test_a_damaged_cache_is_fetched_again(model, server, tmp_path):

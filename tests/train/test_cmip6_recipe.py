@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -25,6 +26,7 @@ def catalogue(make, tmp_path):
         run.sel(time=months.year).assign_coords(time=months).to_zarr(store, zarr_format=2)
         facets = ["CMIP", "Lab", model, experiment, f"r{member}i1p1f1", "Amon", "tas", grid, None, version]
         rows.append(dict(zip(FACETS, facets, strict=True)) | {"zstore": store})
+        return Path(store)
 
     for model in ("Train", "Validate", "Test"):
         for member in (1, 2):
@@ -34,6 +36,8 @@ def catalogue(make, tmp_path):
     add("Train", "historical", 4, (1990, 2014))  # starts late
     add("Train", "historical", 1, (2013, 2014), version=20180101)  # withdrawn
     add("Train", "historical", 5, (1901, 2014), grid="gr")
+    (add("Train", "historical", 6, (1901, 2014)) / "tas" / "0.0.0").unlink()
+    (add("Train", "historical", 7, (1901, 2014)) / "tas" / "0.0.0").write_bytes(b"damaged")
     add("Lone", "historical", 1, (1901, 2014))
     pd.DataFrame(rows).to_csv(tmp_path / "catalogue.csv", index=False)
     description = {
@@ -63,6 +67,6 @@ def test_the_recipe_builds_trains_and_scores(catalogue, tmp_path, capsys):
     model = registry.load(output / "cmip6-unet.safetensors")
     assert model.provenance["trained_on"] == {"Train": 3}
     assert model.scores.ensemble.values.tolist() == ["Validate", "all"]
-    assert capsys.readouterr().err.count("Skipped") == 1
+    assert capsys.readouterr().err.count("Skipped") == 3
     table = pd.read_csv(output / "cmip6-unet-Test.csv")
     assert set(table.estimator) == {"model", "global_mean"}

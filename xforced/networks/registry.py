@@ -22,6 +22,7 @@ SUFFIX = ".safetensors"
 REMOTE = ("http://", "https://", "doi:")
 HASH_MARK = "#sha256="
 
+_RETRIES = 2
 _loading = threading.Lock()
 
 
@@ -159,12 +160,21 @@ class _SizeGuard:
     close = reset
 
 
+def _shared_as_its_folder(path: str, action: str, _: pooch.Pooch) -> str:
+    """Pooch leaves a download readable by its owner alone, which spoils a shared cache."""
+    if action != "fetch":
+        Path(path).chmod(Path(path).parent.stat().st_mode & 0o664)
+    return path
+
+
 def _download(url: str, sha256: str) -> Path:
     folder = cache_folder() / "models"
     kind = pooch.DOIDownloader if url.startswith("doi:") else pooch.HTTPDownloader
     downloader = kind(progressbar=_SizeGuard(url), chunk_size=2**16)
+    name = sha256 + SUFFIX
+    source = pooch.Pooch(folder, "", {name: f"sha256:{sha256}"}, {name: url}, retry_if_failed=_RETRIES)
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", sha256 + SUFFIX, folder, downloader=downloader))
+        return Path(source.fetch(name, processor=_shared_as_its_folder, downloader=downloader))
     except (ValueError, OSError) as error:
         raise InputError(
             f"Could not fetch the model {url}: {error} Check the address and the hash. To work offline, "
