@@ -38,7 +38,7 @@ def test_pieces_join_in_any_order_and_format(tmp_path, calendar):
 
 def test_pieces_packed_differently_survive_saving(tmp_path):
     pieces = [monthly(), monthly("1956-01")]
-    pieces[1]["tas"] = pieces[1].tas + 50
+    pieces[1].tas.values += 50
     for piece, offset in zip(pieces, (280.0, 330.0), strict=True):
         piece.tas.encoding = {
             "dtype": "int16",

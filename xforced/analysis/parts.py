@@ -152,7 +152,9 @@ class Parts:
         }
         dims = {dim for each in plain.values() for dim in each.dims}
         labels = self.result["forced_response"].coords.to_dataset().assign_coords(self._labels())
-        answer = labels.drop_dims(set(labels.dims) - dims).assign(plain)
+        answer = labels.drop_dims(set(labels.dims) - dims).assign(plain).copy()
+        for coord in answer.coords.values():
+            coord.attrs.pop("bounds", None)  # they stay behind in the result
         answer.attrs = with_history(attrs, history)
         return answer.squeeze([dim for dim in self._selected if dim in dims])
 

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xforced import methods
+from xforced.decomposition.conventions import with_time_bounds
 from xforced.decomposition.driver import driver_operands, temperature_name
 from xforced.decomposition.records import MIN_YEARS, Splitter
 from xforced.decomposition.reference import reference_mean
@@ -159,9 +160,9 @@ def decompose(
     provenance |= {key: str(value) for key, value in tuning.items()}
     provenance |= {"driven_by": "a given temperature"} if driver is not None else {}
     parts = tuple(_renamed(part, steps, time.dim) for part in parts)
-    return labelled(
-        parts, stepped, obj, provenance, None if in_reference is None else time.years[in_reference]
-    )
+    zero_years = None if in_reference is None else time.years[in_reference]
+    result = labelled(parts, stepped, obj, provenance, zero_years)
+    return result if _time(field).edges is None else with_time_bounds(result, _time(stepped), step)
 
 
 def _decompose_several(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xforced.decomposition.conventions import variable_attrs, with_named_axes
 from xforced.fields import Field, with_history
 from xforced.fields.quantity import FORCED_RESPONSE_OF
 from xforced.results import (
@@ -54,6 +55,8 @@ def labelled(
     )
     coords = {name: coord.variable for name, coord in data.coords.items()} | anomalies.bounds
     shared = {key: value for key, value in data.attrs.items() if key != "history"} | whole | period
+    assert anomalies.time is not None
+    shared = variable_attrs(shared, anomalies.time)
     # The analyses need these, and a variable keeps its attributes more often than a Dataset does.
     shared[SEALED_ATTR] = 1
     shared |= {key: provenance[key] for key in (POOLED_ATTR, SHAPE_ATTR) if key in provenance}
@@ -92,4 +95,4 @@ def labelled(
         # CF allows no gaps in an axis, and the input's compression may not suit the format of a copy.
         kept = {key: coord.encoding[key] for key in ("units", "calendar", "dtype") if key in coord.encoding}
         coord.encoding = kept | ({"_FillValue": None} if coord.name in coord.dims else {})
-    return result
+    return with_named_axes(result, anomalies)

@@ -156,8 +156,9 @@ def decoded(ds: xr.Dataset, name: Hashable) -> tuple[xr.Variable, xr.Variable | 
 
 def _in_own_zone(values: xr.Variable, time: xr.Variable | None = None) -> xr.Variable:
     """Decoding moves dates to UTC, which takes midnight on the 1st into the month before."""
-    if getattr(values.dtype, "tz", None):
-        return xr.Variable(values.dims, pd.DatetimeIndex(values.data).tz_localize(None), values.attrs)
+    index = values.to_index() if isinstance(values, xr.IndexVariable) else None
+    if isinstance(index, pd.DatetimeIndex) and index.tz:
+        return xr.Variable(values.dims, index.tz_localize(None), values.attrs)
     minutes = dates.zone_minutes(str((values if time is None else time).encoding.get("units", "")))
     if not minutes or not holds_dates(values):
         return values
