@@ -11,10 +11,12 @@ nav:
   - Should I use this?: should-i-use-this.md
   - Using it:
       - observations.md
+      - variables.md
       - files.md
       - analysis.md
       - figures.md
       - uncertainty.md
+      - seasons.md
       - monthly.md
       - archives.md
       - scoring.md

@@ -72,15 +72,6 @@ def memory(folder):
     print_throughput(folder)
 
 
-def precipitation(folder):
-    """A throwaway model from two minutes on one scenario's three members, scored on another scenario."""
-    model = fit([xr.open_dataset(data("test/CESM2_ssp585.nc")).pr], max_minutes=2, directory=folder)
-    print_throughput(folder)
-    n_eq = global_scores(data("test/CESM2_ssp126.nc"), model.save(folder / "pr.safetensors"), "pr").n_eq
-    print(n_eq.to_series().round(1).to_string())
-    print(f"{n_eq.sel(estimator='model') / n_eq.sel(estimator='no_change'):.2f} times no forced change")
-
-
 def small(folder):
     """A model from three land-only members of one climate model, scored on the other models' ensembles."""
     with xr.open_dataset(data("train/land_ensembles/MRI-ESM2-0_land_historical.nc")) as members:
@@ -92,7 +83,7 @@ def small(folder):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (speed, memory, precipitation, small)}
+    jobs = {job.__name__: job for job in (speed, memory, small)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     with tempfile.TemporaryDirectory() as scratch:

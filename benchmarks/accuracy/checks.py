@@ -123,7 +123,8 @@ def changing_coverage(bench: Bench) -> Iterator[Check]:
         members, full = bench.members(name)[SOME_MEMBERS], bench.result(name).isel(member=SOME_MEMBERS)
         gappy, kept = hide_early_poles(members)
         before, after = (
-            slope(area_mean(result.forced_response.where(kept))) for result in (full, bench.network(gappy))
+            slope(area_mean(result.forced_response.where(kept)).dropna("time"))
+            for result in (full, bench.network(gappy))
         )
         what = f"{name}, first half hidden poleward of 45°: change in the later rise there"
         yield Check(f"{what}, mean of 8 members", float(after.mean() / before.mean() - 1), -0.15, 0.15)
@@ -200,7 +201,7 @@ def record_lengths(bench: Bench) -> Iterator[Check]:
     noise = xr.DataArray(np.concatenate(pieces)[:1000], coords, name="tas", attrs={"units": "K"})
     what = "1,000 years of CESM1's variability"
     yield Check(f"{what}: forced response, K rms", rms(bench.network(noise).forced_response), high=0.04)
-    pattern = slope(bench.members(CESM1).mean("member")).drop_vars("degree")
+    pattern = slope(bench.members(CESM1).mean("member"))
     truth = 3 * (1 - np.exp(-noise.time / 200)) * pattern / area_mean(pattern)
     run = noise.copy(data=noise + truth)
     errors = (
