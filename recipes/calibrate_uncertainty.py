@@ -195,10 +195,15 @@ def main() -> None:
 
     def loss(values: np.ndarray) -> float:
         ratio = ratios(all_cases, Shape(*map(float, values))).clip(lower=0.05)
-        return float((ratio - np.log(ratio)).mean())  # Gaussian deviance, which punishes overconfidence
+        # Gaussian deviance, and a price on being too sure or too unsure of any one statistic on average.
+        bias = np.log(ratio).groupby("statistic").mean()
+        return float((ratio - np.log(ratio)).mean() + (bias**2).mean())
 
-    fit = minimize(loss, CALIBRATED, bounds=BOUNDS, options={"eps": 1e-2, "ftol": 1e-3})
-    fitted = Shape(*(round(float(value), 2) for value in fit.x))
+    options = {"eps": 1e-2, "ftol": 1e-3}
+    fit = minimize(
+        lambda logs: loss(np.exp(logs)), np.log(CALIBRATED), bounds=np.log(BOUNDS), options=options
+    )
+    fitted = Shape(*(round(float(value), 2) for value in np.exp(fit.x)))
     print("Standard error over real error, in single cells:", (level(all_cases) ** 0.5).round(2).to_dict())
     for label, shape in (("Now", CALIBRATED), ("Fitted", fitted)):
         print(f"\n{label}: {shape}, loss {loss(np.array(shape)):.3f}. Standard error over real error:")

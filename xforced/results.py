@@ -33,9 +33,9 @@ class Shape(NamedTuple):
     """How errors are correlated. `recipes/calibrate_uncertainty.py` fits these, for the default network."""
 
     own_share: float = 0.8  # of the variance, along the forced response's own leading series
-    decay: float = 0.9  # the rest lies along cosines, whose variance falls as this power of frequency
-    memory: float = 1.5  # years over which internal variability is smoothed to give the maps
-    unison: float = 7.0  # the odds of one sign everywhere, over those of the internal variability
+    decay: float = 0.58  # the rest lies along cosines, whose variance falls as this power of frequency
+    memory: float = 1.46  # years over which internal variability is smoothed to give the maps
+    unison: float = 11.0  # the odds of one sign everywhere, over those of the internal variability
 
     @classmethod
     def checked(cls, values: Mapping[str, float]) -> Shape:
