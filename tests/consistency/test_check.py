@@ -109,3 +109,15 @@ def test_stacked_cells_keep_their_positions(shifted):
     result = consistency_test(*(runs.stack(cell=("lat", "lon")) for runs in shifted), permutations=99)
     assert abs(result.lon[result.tas_difference.argmax("cell")] - 90) < 30
     plt.close(plot_result(result))
+
+
+def test_a_folder_of_cmip_pieces_is_sorted_into_runs_of_one_kind(check, runs, tmp_path, capsys):
+    (tmp_path / "new").mkdir()
+    for index, member in enumerate(["r1i1p1f1", "r2i1p1f1", "r1i1p3f1"]):
+        run = runs[index].to_dataset().assign_attrs(source_id="M", experiment_id="x", variant_label=member)
+        for start in (0, 6):
+            run.isel(time=slice(start, start + 6)).to_netcdf(f"new/{index}_{start}.nc")
+    assert check("new") == 0
+    assert "3 test and 20 trusted runs" in capsys.readouterr().out
+    assert main(["check", "--trusted", "new", "--test", "shifted.nc"]) == 2
+    assert "'M i1p1f1', 'M i1p3f1'" in capsys.readouterr().err

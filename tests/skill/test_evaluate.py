@@ -68,3 +68,10 @@ def test_files_keep_the_labels_that_tie_an_estimate_to_its_member(ensemble, tmp_
     assert main(["evaluate", "run_*.nc", "--estimate", "mine.nc", "-o", "new/scores.nc"]) == 0
     saved = xr.load_dataset("new/scores.nc")
     np.testing.assert_allclose(saved.n_eq[0], skill.score(ensemble, estimate).n_eq, rtol=1e-3)
+
+
+def test_members_of_other_physics_are_refused(ensemble, tmp_path, capsys):
+    labels = [f"r{number}i1p{3 if number else 1}f1" for number in range(len(ensemble))]
+    ensemble.assign_coords(member=labels).to_netcdf(tmp_path / "mixed.nc")
+    assert main(["evaluate", str(tmp_path / "mixed.nc"), *OPTIONS]) == 2
+    assert "'i1p1f1', 'i1p3f1'" in capsys.readouterr().err

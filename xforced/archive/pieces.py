@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from xforced.archive.identity import RUN_FACETS, simulation_of
 from xforced.errors import InputError
 from xforced.fields import identify_quantity, open_run, read_record
-from xforced.fields.metadata import IDENTITY, MEMBER, MODEL
 from xforced.fields.quantity import SURFACE_TEMPERATURE
 from xforced.results import FORMAT_ATTR
 
@@ -20,7 +20,6 @@ EXPERIMENT = re.compile(rf"(?<![A-Za-z0-9])({HISTORICAL}|{SCENARIO.pattern})(?![
 DATE = re.compile(r"[_.-]?(?<!\d)(?P<year>\d{4})(-\d\d(?!\d)|\d\d){0,4}(?!\d)")
 _DATE_FOLDER = re.compile(r"(y|year|years)?=?", re.IGNORECASE)  # once its dates are taken out
 
-_RUN_FACETS = (*IDENTITY, "sub_experiment_id")
 _ZARR_MARKERS = ("zarr.json", ".zgroup")
 
 
@@ -51,7 +50,7 @@ class Piece:
     @property
     def member(self) -> tuple[str, ...] | None:
         """The part of `simulation` that all of a run's variables share."""
-        return self.simulation and self.simulation[: len(_RUN_FACETS)]
+        return self.simulation and self.simulation[: len(RUN_FACETS)]
 
 
 def find_files(pattern: str | os.PathLike[str]) -> list[Path]:
@@ -92,10 +91,8 @@ def read_piece(path: Path, variable: str | None) -> Piece | None:
         return "" if _DATE_FOLDER.fullmatch(DATE.sub(without_own_dates, name)) else name
 
     undated = Path(*map(undated_folder, path.parent.parts), DATE.sub(without_own_dates, path.name))
-    simulation = None
-    if all(any(key in attrs for key in keys) for keys in (MODEL, MEMBER, ["experiment_id"])):
-        facets = [attrs.get(key) for key in (*_RUN_FACETS, "grid_label")]
-        simulation = tuple(map(str, [*facets, field.data.name, field.time.step, field.grid.shape]))
+    output = (attrs.get("grid_label"), field.data.name, field.time.step, field.grid.shape)
+    simulation = (member := simulation_of(attrs)) and (*member, *map(str, output))
     named = [found[0] for found in EXPERIMENT.finditer(str(path))]
     return Piece(
         path,

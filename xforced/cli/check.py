@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> int:
+    from xforced.archive.identity import kinds_in, require_one_kind
     from xforced.consistency import consistency_test, report
     from xforced.fields import expand_paths
 
@@ -68,9 +69,12 @@ def _check(args: argparse.Namespace) -> int:
             raise InputError(f"{output} is part of the input. Write the result elsewhere.")
         output.parent.mkdir(parents=True, exist_ok=True)
     options = ("method", "alpha", "permutations", "seed", "variable", "member_dim")
+    test_runs, trusted_runs = ([runs for path in side for runs in _open(path)] for side in (test, trusted))
+    kinds = (kinds_in(ds, Path(ds.encoding["source"]).name, experiment="") for ds in trusted_runs)
+    require_one_kind(set().union(*kinds), "The trusted runs")
     result = consistency_test(
-        [runs for path in test for runs in _open(path)],
-        [runs for path in trusted for runs in _open(path)],
+        test_runs,
+        trusted_runs,
         **{option: getattr(args, option) for option in options},
     )
     print(report.describe(result))
@@ -84,21 +88,34 @@ def _check(args: argparse.Namespace) -> int:
 
 
 def _open(path: Path) -> list[xr.Dataset]:
-    """A file or store as it is. A folder's files are one run in pieces, unless all hold the same steps."""
+    """A file or store as it is, or the runs in a folder: one for each simulation that its files name."""
+    from xforced.archive.identity import simulation_of
+    from xforced.fields import open_run
+
+    simulations = defaultdict(list)
+    for file in sorted(path.glob("*.nc")) or [path]:
+        with open_run(file) as piece:
+            simulations[simulation_of(piece.attrs)].append(file)
+    alone = len(simulations) == 1
+    return [runs for files in simulations.values() for runs in _joined(files, path if alone else files[0])]
+
+
+def _joined(files: list[Path], source: Path) -> list[xr.Dataset]:
+    """One run, split by time or variable, unless all the files hold the same variables and steps."""
     from xforced.fields import open_run
     from xforced.fields.axes import find_time
 
     pieces, steps = defaultdict(list), set()
-    for file in (files := sorted(path.glob("*.nc"))):
+    for file in files if len(files) > 1 else ():
         with open_run(file) as piece:
             pieces[frozenset(piece.data_vars)].append(file)
             steps.add(tuple(piece[time].values) if (time := find_time(piece)) else ())
     if len(pieces) == len(steps) == 1:
-        return [runs for file in files for runs in _open(file)]
-    parts = [open_run(group) for group in pieces.values()] or [open_run(path)]
+        return [runs for file in files for runs in _joined([file], file)]
+    parts = [open_run(group) for group in pieces.values() or [files]]
     try:
         ds = xr.merge(parts, join="exact", compat="override") if len(parts) > 1 else parts[0]
     except ValueError as error:
-        raise InputError(f"The variables in {path} differ in times or grid. Check them apart.") from error
-    ds.encoding["source"] = str(path)
+        raise InputError(f"The variables in {source} differ in times or grid. Check them apart.") from error
+    ds.encoding["source"] = str(source)
     return [ds]

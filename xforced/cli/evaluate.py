@@ -80,9 +80,9 @@ def _temperature_in(pattern: str) -> str | None:
 def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | None) -> xr.Dataset:
     """The members' annual anomalies, in memory, over the years that they share."""
     from xforced.archive.grouping import group_runs
+    from xforced.archive.identity import kinds_in, require_one_kind
     from xforced.archive.pieces import find_files, read_piece
     from xforced.fields import anomalies, conversion_factor, open_run, read_field
-    from xforced.fields.members import forcing_of
 
     if missing := [pattern for pattern in patterns if not find_files(pattern)]:
         raise InputError(f"No file matches {', '.join(missing)}.")
@@ -93,18 +93,8 @@ def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | 
             "The inputs lack that variable, or are all results of xforced, which go in --estimate."
         )
     opened = [open_run(run.paths) for run in runs]
-    kinds = {
-        " ".join(
-            [
-                str(ds.attrs.get("source_id", ds.attrs.get("model_id", ""))),
-                run.pieces[-1].experiment,
-                forcing_of(str(ds.attrs.get("variant_label", "")), ds.attrs),
-            ]
-        ).strip()
-        for run, ds in zip(runs, opened, strict=True)
-    }
-    if len(kinds) > 1:
-        raise InputError(f"Members must share a model and an experiment, but these are {sorted(kinds)}.")
+    kinds = (kinds_in(ds, run.name, run.pieces[-1].experiment) for run, ds in zip(runs, opened, strict=True))
+    require_one_kind(set().union(*kinds), "Members")
 
     fields = [anomalies(read_field(ds, variable)) for ds in opened]
     first, members = fields[0], []

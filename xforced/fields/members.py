@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable
 
 from xforced.errors import InputError
 from xforced.fields.axes import is_member_dim, is_vertical
 from xforced.fields.field import Field
-from xforced.fields.metadata import DRIVING_MODEL, FORCING_INDICES
-
-
-def forcing_of(member: str, attrs: Mapping[Any, Any]) -> str:
-    """What members must share to have one forced response: a CMIP label less its `r`, and a driver."""
-    variant = re.search(r"r\d+(i\d+p\d+(f\d+)?)", member)
-    indices = [variant[1]] if variant else [attrs[key] for key in FORCING_INDICES if key in attrs]
-    return " ".join(map(str, [*indices, *(attrs[key] for key in DRIVING_MODEL if key in attrs)]))
 
 
 def find_member_dim(field: Field, member_dim: Hashable | None = None) -> str:

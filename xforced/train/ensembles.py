@@ -62,7 +62,7 @@ def gather(
             continue
         for run in read_runs(source, str(label), variable, member_dim):
             unnamed = run.container or str(label)
-            groups[run.model or unnamed, run.experiment or unnamed, run.forcing].append(run)
+            groups[run.kind.model or unnamed, run.kind.experiment or unnamed, run.kind.forcing].append(run)
 
     for (model, experiment, forcing), runs in groups.items():
         siblings = [key for key in groups if key[0] == model]
@@ -104,12 +104,12 @@ def _as_given(given: Ensemble, label: str, variable: Any, member_dim: str | None
         read(given.runs, label),
         None if given.scenario is None else read(given.scenario, f"{label} scenario"),
     )
-    model = given.model or next((run.model for run in runs if run.model), label)
-    forcings, ensembles = dict.fromkeys(run.forcing for run in runs), []
+    model = given.model or next((run.kind.model for run in runs if run.kind.model), label)
+    forcings, ensembles = dict.fromkeys(run.kind.forcing for run in runs), []
     is_split = len(forcings) > 1
     for forcing in forcings or [""]:
-        name, own = model + f" {forcing}" * is_split, [run for run in runs if run.forcing == forcing]
-        later = [run for run in future or () if run.forcing == forcing or not is_split]
+        name, own = model + f" {forcing}" * is_split, [run for run in runs if run.kind.forcing == forcing]
+        later = [run for run in future or () if run.kind.forcing == forcing or not is_split]
         members = _continued(own, later, name, seed) if later else _by_member(own)
         ensembles += _unless_alone(Joined(name, model, members), is_split)
     return ensembles

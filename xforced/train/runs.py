@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,32 +11,27 @@ from typing import Any
 import xarray as xr
 from dask.base import tokenize
 
+from xforced.archive.identity import Kind, variant_of
 from xforced.archive.pieces import EXPERIMENT, Piece, find_files, read_piece
 from xforced.errors import InputError
 from xforced.fields import Field, Quantity, find_member_dim, identify_quantity, open_run, read_field
 from xforced.fields.axes import field_names
-from xforced.fields.members import forcing_of
-
-VARIANT = re.compile(r"r\d+i\d+p\d+(f\d+)?")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     """One member over some years, not yet read.
 
-    `model` and `experiment` are empty where nothing names them. `container` names the array or file that it
-    is a member of, and is empty for a run that came alone.
+    `container` names the array or file that it is a member of, and is empty for a run that came alone.
     """
 
     data: xr.Dataset
     quantity: Quantity
     member: str
-    model: str
-    experiment: str
+    kind: Kind
     container: str
     label: str
     path: Path | None
-    forcing: str = ""
 
     def token(self) -> str:
         """Changes when the values do."""
@@ -84,7 +78,9 @@ def _split(
     attrs = {**field.data.attrs, **obj.attrs}
     # What the files of one run have in common, whatever their dates and experiment.
     stem = EXPERIMENT.sub("", str(piece.undated)) if piece else label
-    members = map(str, field.data[dim].values) if dim else [_variant(field, attrs, stem) or stem]
+    members = (
+        map(str, field.data[dim].values) if dim else [variant_of(field.data, attrs, Path(stem).name) or stem]
+    )
     for index, member in enumerate(members):
         data = dataset.isel(dict.fromkeys(singletons, 0) | ({dim: index} if dim else {}), drop=True)
         data = data.drop_attrs(deep=False)
@@ -93,12 +89,10 @@ def _split(
             data,
             identify_quantity(field.data),
             member,
-            model=str(attrs.get("source_id") or attrs.get("model_id") or ""),
-            experiment=piece.experiment if piece else str(attrs.get("experiment_id", "")),
+            Kind.of(attrs, member, piece.experiment if piece else None),
             container=stem if dim else "",
             label=f"{label} ({member})" if dim else label,
             path=piece.path if piece else None,
-            forcing=forcing_of(member, attrs),
         )
 
 
@@ -114,12 +108,3 @@ def _member_dim(field: Field, member_dim: str | None) -> tuple[str | None, list[
     if extra := [other for other in many if other != dim]:
         raise InputError(f"It has the dimensions {extra} besides members. Pass each slice as an ensemble.")
     return dim, [other for other in others if other != dim]
-
-
-def _variant(field: Field, attrs: Mapping[Hashable, Any], stem: str) -> str | None:
-    """The CMIP member id of a run that came alone."""
-    labels = [coord.values for coord in field.data.coords.values() if coord.size == 1]
-    cmip5 = [attrs.get(key) for key in ("realization", "initialization_method", "physics_version")]
-    places = [*labels, attrs.get("variant_label"), Path(stem).name, "r{}i{}p{}".format(*cmip5)]
-    found = VARIANT.search(" ".join(map(str, places)))
-    return found[0] if found else None
