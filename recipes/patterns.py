@@ -15,7 +15,7 @@ import xarray as xr
 from recipes.shipping import ship
 from recipes.sources import HELD_OUT, TEST_FAMILIES, Sources, on_grid
 from xforced.fields import Grid
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods.driven.estimator import ERROR_SHAPE
 from xforced.networks.model import Model
 from xforced.networks.pattern import Pattern

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from xforced.fields.regions import Region, Regions
-    from xforced.fields.steps import SeasonLike
+    from xforced.fields.time.steps import SeasonLike
 
 Labelled = xr.DataArray | xr.Dataset
 Period = tuple[int, int]

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from xforced.fields import Grid, weights
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 
 # The model that method="driven" takes for each quantity.
 SHIPPED = {SURFACE_TEMPERATURE: "xforced-tas-pattern-1", "precipitation": "xforced-pr-1"}

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from recipes.sources import GRID, on_grid
 from xforced.fields.regions import land_fraction
-from xforced.fields.sphere import unit_vectors
+from xforced.fields.space.sphere import unit_vectors
 
 SST_MODES = 40
 FREEZING = 271.3

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 from tests.fields.records import annual, monthly, no_computing, plain_anomaly, years_of
 from xforced import InputError
-from xforced.fields import Grid, anomaly, averaging, regrid
+from xforced.fields import Grid, anomaly, regrid
+from xforced.fields.time import averaging
 
 
 @pytest.mark.parametrize("calendar", ["standard", "noleap", "all_leap", "360_day", "julian"])

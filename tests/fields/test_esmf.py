@@ -6,7 +6,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from tests.fields.records import no_computing, rotated, scattered, smooth, smooth_map
-from xforced.fields import Grid, esmf, read_field, regrid, weights
+from xforced.fields import Grid, read_field, regrid, weights
+from xforced.fields.space import esmf
 
 xesmf = pytest.importorskip("xesmf")
 

@@ -5,7 +5,7 @@ import xarray as xr
 
 from xforced import InputError
 from xforced.fields import anomaly
-from xforced.fields.steps import TimeStep
+from xforced.fields.time.steps import TimeStep
 
 
 def monthly(start="1980-01", end="1990-12", freq="MS"):

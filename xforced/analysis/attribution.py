@@ -12,7 +12,7 @@ from xforced.analysis.intervals import Doubt, Interval, described
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import parts_of
 from xforced.fields.regions import Regions
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.steps import SeasonLike
 from xforced.methods.regression import mean_present, regress
 from xforced.methods.smoothing import spline, stiffness
 

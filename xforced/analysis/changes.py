@@ -10,9 +10,9 @@ import xarray as xr
 from xforced.analysis.intervals import Interval
 from xforced.analysis.regional import parts_of
 from xforced.analysis.sums import split_sum
-from xforced.fields.periods import span
 from xforced.fields.regions import Regions
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.periods import span
+from xforced.fields.time.steps import SeasonLike
 
 MIN_COVERAGE = 0.25
 

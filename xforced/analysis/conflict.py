@@ -13,7 +13,7 @@ from xforced.analysis.intervals import described
 from xforced.analysis.parts import Parts
 from xforced.fields import Grid, identify_quantity
 from xforced.fields.flat import apply_flat
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.patterns import warming_pattern
 from xforced.results import SEASON_ATTR
 from xforced.uncertainty.modes import sampled, zero_gaps

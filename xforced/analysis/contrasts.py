@@ -16,9 +16,9 @@ from xforced.analysis.trends import per_decade, slope_weights
 from xforced.errors import InputError
 from xforced.fields import conversion_factor, with_history
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.periods import span
 from xforced.fields.regions import Region
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.periods import span
+from xforced.fields.time.steps import SeasonLike
 from xforced.methods.regression import mean_present
 from xforced.results import POOLED_ATTR, SEALED_ATTR, SEASON_ATTR, Split
 from xforced.uncertainty.records import Axes, read_axes

@@ -11,9 +11,9 @@ from xforced.analysis.intervals import Doubt, Interval, described
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import parts_of
 from xforced.errors import InputError
-from xforced.fields.periods import span
 from xforced.fields.regions import Regions
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.periods import span
+from xforced.fields.time.steps import SeasonLike
 
 
 def variance_share(

@@ -14,10 +14,10 @@ from xforced.analysis.regional import RegionalParts
 from xforced.errors import InputError
 from xforced.fields import Grid, identify_quantity
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.quantity import SURFACE_TEMPERATURE
 from xforced.fields.regions import BOXES, Box, named_weights
-from xforced.fields.steps import SeasonLike
-from xforced.fields.units import parse_units
+from xforced.fields.time.steps import SeasonLike
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.units import parse_units
 from xforced.methods.regression import mean_present
 from xforced.uncertainty.modes import leading_vectors, sampled, space_modes, uniform_share, zero_gaps
 from xforced.uncertainty.records import Axes

@@ -8,7 +8,7 @@ from xforced.analysis.intervals import Interval, described
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import parts_of
 from xforced.fields.regions import Regions
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.steps import SeasonLike
 
 
 def regional_mean(

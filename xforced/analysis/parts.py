@@ -15,8 +15,8 @@ from xforced.errors import InputError
 from xforced.fields import with_history
 from xforced.fields.axes import Horizontal, find_horizontal, scalar_name
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.periods import read_period, span
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.periods import read_period, span
+from xforced.fields.time.steps import SeasonLike
 from xforced.results import ANALYSIS_ATTR, FORMAT_ATTR, SEALED_ATTR
 from xforced.uncertainty.prior_free import slow_cosines
 from xforced.uncertainty.records import Axes, read_axes

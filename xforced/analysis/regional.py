@@ -15,7 +15,7 @@ from xforced.analysis.parts import Parts
 from xforced.errors import InputError
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.regions import Box, Regions, named_weights
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.steps import SeasonLike
 from xforced.uncertainty.records import Axes
 from xforced.uncertainty.regional import regional_stderr
 

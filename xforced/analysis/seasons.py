@@ -8,12 +8,12 @@ import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields.averaging import MIN_COVERAGE
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.metadata import coords_without
-from xforced.fields.periods import span
-from xforced.fields.selection import select
-from xforced.fields.steps import SeasonLike, TimeStep
+from xforced.fields.time.averaging import MIN_COVERAGE
+from xforced.fields.time.periods import span
+from xforced.fields.time.selection import select
+from xforced.fields.time.steps import SeasonLike, TimeStep
 from xforced.methods.regression import mean_present
 from xforced.results import SEALED_ATTR, SEASON_ATTR, Split
 from xforced.uncertainty.records import Axes, read_axes

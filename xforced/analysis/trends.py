@@ -14,9 +14,9 @@ from xforced.analysis.parts import Parts
 from xforced.analysis.regional import parts_of
 from xforced.analysis.sums import split_sum
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.periods import span
 from xforced.fields.regions import Regions
-from xforced.fields.steps import SeasonLike
+from xforced.fields.time.periods import span
+from xforced.fields.time.steps import SeasonLike
 
 MIN_COVERAGE = 0.7
 

@@ -16,7 +16,7 @@ from xforced.archive.grouping import Run, group_runs
 from xforced.archive.job import Job, Outcome
 from xforced.archive.pieces import Piece, find_files, read_piece
 from xforced.errors import InputError
-from xforced.fields.steps import TimeStep
+from xforced.fields.time.steps import TimeStep
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -12,8 +12,8 @@ from xforced.consistency.layers import Summary, summarise
 from xforced.consistency.sources import Source
 from xforced.errors import InputError
 from xforced.fields import Grid, axes, read_field
-from xforced.fields.timeaxis import read_time
-from xforced.fields.units import is_temperature, parse_units
+from xforced.fields.time.timeaxis import read_time
+from xforced.fields.values.units import is_temperature, parse_units
 
 KEEP_IN_MEMORY = 2**29  # bytes; a larger variable is read twice, a chunk of runs at a time
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from xforced.fields.sphere import unit_vectors
+from xforced.fields.space.sphere import unit_vectors
 
 MAX_TILES = 500  # the tiles' covariance is inverted, at a cost that grows with the cube of their number
 

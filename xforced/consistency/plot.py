@@ -15,7 +15,7 @@ from xforced.consistency.report import ranked_variables
 from xforced.errors import InputError
 from xforced.fields import Grid, read_field
 from xforced.fields.axes import holds_dates
-from xforced.fields.dates import date_positions
+from xforced.fields.time.dates import date_positions
 from xforced.plot.maps import draw_map, map_axes, stipple
 
 FLAGGED, PLAIN = "tab:red", "0.6"

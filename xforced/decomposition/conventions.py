@@ -9,10 +9,10 @@ import xarray as xr
 
 from xforced.fields import Field
 from xforced.fields.axes import Horizontal, find_horizontal, holds_dates
-from xforced.fields.dates import GREGORIAN, dates_at
-from xforced.fields.steps import TimeStep
-from xforced.fields.timeaxis import TimeAxis, with_stamp_note
-from xforced.fields.units import parse_units
+from xforced.fields.time.dates import GREGORIAN, dates_at
+from xforced.fields.time.steps import TimeStep
+from xforced.fields.time.timeaxis import TimeAxis, with_stamp_note
+from xforced.fields.values.units import parse_units
 
 _POSITION_UNITS: dict[Horizontal, str] = {"latitude": "degrees_north", "longitude": "degrees_east"}
 

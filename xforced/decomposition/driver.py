@@ -23,8 +23,8 @@ from xforced.fields import (
 )
 from xforced.fields.axes import field_names
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.quantity import SURFACE_TEMPERATURE
-from xforced.fields.selection import select
+from xforced.fields.time.selection import select
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods.driven.series import global_warming
 from xforced.results import Split
 

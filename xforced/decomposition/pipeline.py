@@ -28,8 +28,8 @@ from xforced.fields import (
 )
 from xforced.fields.axes import choose_variable
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.quantity import SURFACE_TEMPERATURE
-from xforced.fields.steps import MONTH, YEAR, SeasonLike, TimeStep
+from xforced.fields.time.steps import MONTH, YEAR, SeasonLike, TimeStep
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.results import POOLED_ATTR, SEASON_ATTR, Split
 from xforced.uncertainty.seal import seal
 

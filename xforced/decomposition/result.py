@@ -11,7 +11,7 @@ import xarray as xr
 
 from xforced.decomposition.conventions import variable_attrs, with_named_axes
 from xforced.fields import Field, with_history
-from xforced.fields.quantity import FORCED_RESPONSE_OF
+from xforced.fields.values.quantity import FORCED_RESPONSE_OF
 from xforced.results import (
     FORMAT_ATTR,
     FORMAT_VERSION,

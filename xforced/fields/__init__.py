@@ -1,19 +1,19 @@
 """All knowledge of CF conventions: axes, time, anomalies, grids, regridding and quantities."""
 
-from xforced.fields.applying import apply_weights
 from xforced.fields.axes import is_member_dim
 from xforced.fields.baseline import anomalies, anomaly, reference_years
 from xforced.fields.field import Field, read_field, read_record
-from xforced.fields.grid import Grid
-from xforced.fields.joining import join_pieces
+from xforced.fields.files.joining import join_pieces
+from xforced.fields.files.runs import expand_paths, open_run
 from xforced.fields.members import find_member_dim
 from xforced.fields.metadata import with_history
-from xforced.fields.quantity import Quantity, identify_quantity
 from xforced.fields.regridding import regrid
-from xforced.fields.remapping import weights
-from xforced.fields.runs import expand_paths, open_run
-from xforced.fields.timeaxis import TimeAxis
-from xforced.fields.units import conversion_factor
+from xforced.fields.space.applying import apply_weights
+from xforced.fields.space.grid import Grid
+from xforced.fields.space.remapping import weights
+from xforced.fields.time.timeaxis import TimeAxis
+from xforced.fields.values.quantity import Quantity, identify_quantity
+from xforced.fields.values.units import conversion_factor
 
 __all__ = [
     "Field",

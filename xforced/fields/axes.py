@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields.units import parse_units
+from xforced.fields.values.units import parse_units
 
 Horizontal = Literal["latitude", "longitude"]
 

@@ -10,17 +10,17 @@ import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields import averaging
-from xforced.fields.dates import month_lengths
 from xforced.fields.field import Field, read_field
 from xforced.fields.metadata import coords_without, inherited, with_history
-from xforced.fields.periods import period_ends
-from xforced.fields.possible import Possible, possible_values
-from xforced.fields.selection import Selection, select
-from xforced.fields.steps import YEAR, SeasonLike, TimeStep
 from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, stored_as_series, useful_threads
-from xforced.fields.timeaxis import TimeAxis
-from xforced.fields.units import is_temperature
+from xforced.fields.time import averaging
+from xforced.fields.time.dates import month_lengths
+from xforced.fields.time.periods import period_ends
+from xforced.fields.time.selection import Selection, select
+from xforced.fields.time.steps import YEAR, SeasonLike, TimeStep
+from xforced.fields.time.timeaxis import TimeAxis
+from xforced.fields.values.possible import Possible, possible_values
+from xforced.fields.values.units import is_temperature
 from xforced.results import SEASON_ATTR
 
 _HAVE_ANOMALY_NAMES = ("air_temperature", "surface_temperature", "sea_water_temperature", "air_pressure")

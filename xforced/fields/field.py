@@ -19,10 +19,10 @@ from xforced.fields.axes import (
     scalar_position,
     with_true_coordinates,
 )
-from xforced.fields.grid import Grid, read_grid
 from xforced.fields.metadata import PACKING
+from xforced.fields.space.grid import Grid, read_grid
 from xforced.fields.storage import chunk_as_stored, on_disk
-from xforced.fields.timeaxis import TimeAxis, read_time
+from xforced.fields.time.timeaxis import TimeAxis, read_time
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,14 +13,14 @@ import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields.applying import apply_factors, apply_weights
 from xforced.fields.field import read_field
-from xforced.fields.grid import Grid, read_grid
 from xforced.fields.metadata import coords_without, inherited, with_history
-from xforced.fields.possible import Possible, possible_values
-from xforced.fields.remapping import Factors, factors, weights
+from xforced.fields.space.applying import apply_factors, apply_weights
+from xforced.fields.space.grid import Grid, read_grid
+from xforced.fields.space.remapping import Factors, factors, weights
 from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, stored_as_series, useful_threads
-from xforced.fields.timeaxis import with_stamp_note
+from xforced.fields.time.timeaxis import with_stamp_note
+from xforced.fields.values.possible import Possible, possible_values
 
 
 def regrid(

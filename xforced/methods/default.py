@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from xforced.fields import Grid
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods import driven
 from xforced.methods.protocol import Estimator, Setting
 

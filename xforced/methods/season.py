@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xforced.fields.quantity import SURFACE_TEMPERATURE
-from xforced.fields.units import conversion_factor
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.units import conversion_factor
 from xforced.methods.driven.estimator import Driven
 from xforced.methods.driven.series import forced_basis, global_warming
 from xforced.methods.protocol import Estimate, Estimator, Setting

@@ -8,9 +8,9 @@ import xarray as xr
 from xforced.analysis.parts import Parts
 from xforced.errors import InputError
 from xforced.fields import anomalies, conversion_factor, identify_quantity, read_record
-from xforced.fields.periods import span
-from xforced.fields.steps import TimeStep
-from xforced.fields.units import parse_units
+from xforced.fields.time.periods import span
+from xforced.fields.time.steps import TimeStep
+from xforced.fields.values.units import parse_units
 from xforced.results import SEASON_ATTR, Split
 
 # The units in which climate scientists read a kind of quantity, and a colour map for its rise and fall.

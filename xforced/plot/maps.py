@@ -20,9 +20,9 @@ from scipy.spatial import KDTree
 
 from xforced.errors import InputError
 from xforced.fields import Grid, read_field
-from xforced.fields.cells import wrapped
 from xforced.fields.regions import land_fraction
-from xforced.fields.sphere import unit_vectors
+from xforced.fields.space.cells import wrapped
+from xforced.fields.space.sphere import unit_vectors
 
 _GAP_COLOUR, _NEVER_COLOUR = "0.8", "white"
 _DOT_DEGREES = 7.5

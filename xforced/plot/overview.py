@@ -10,7 +10,7 @@ from xforced.analysis import trend
 from xforced.analysis.conflict import CONFLICT_SIZE
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import RegionalParts
-from xforced.fields.periods import span
+from xforced.fields.time.periods import span
 from xforced.plot.inputs import colours, first_record, units_label
 from xforced.plot.maps import hatch, map_axes
 from xforced.plot.panels import draw_alike, draw_internal_spread

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from xforced.analysis.parts import Parts
 from xforced.errors import InputError
-from xforced.fields.periods import span
+from xforced.fields.time.periods import span
 from xforced.plot.inputs import colours, displayed, first_record, truth_like, units_label
 from xforced.plot.maps import add_colorbar, centred_limits, draw_map, largest, map_axes
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, conversion_factor, is_member_dim, read_field
-from xforced.fields.steps import YEAR
+from xforced.fields.time.steps import YEAR
 from xforced.results import POOLED_ATTR
 
 Estimates = xr.DataArray | xr.Dataset

@@ -14,8 +14,8 @@ from xforced.decomposition import decompose
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, find_member_dim, read_field, with_history
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.periods import read_period, span
 from xforced.fields.regions import Regions, named_weights
+from xforced.fields.time.periods import read_period, span
 from xforced.skill.core import score_arrays
 from xforced.skill.independence import require_own_records, require_possible
 from xforced.skill.matching import Estimates, Matched, match

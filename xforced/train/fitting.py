@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from xforced.errors import InputError
 from xforced.fields import Quantity
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.networks import registry
 from xforced.networks.model import Model, build_network
 from xforced.train import cache, options, report

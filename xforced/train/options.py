@@ -10,7 +10,7 @@ from typing import Any
 
 from xforced.errors import InputError
 from xforced.fields import Quantity
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.networks.model import Model, build_network
 from xforced.train.ensembles import Joined
 from xforced.train.presets import PRESETS

@@ -9,7 +9,7 @@ import torch
 
 from xforced.errors import InputError
 from xforced.fields import Grid, Quantity
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods.driven.estimator import Driven
 from xforced.methods.driven.series import LEAST_WARMING
 from xforced.methods.gaps import area_mean

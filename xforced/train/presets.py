@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from xforced.fields import Grid
-from xforced.fields.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods.driven.estimator import ERROR_SHAPE
 from xforced.networks.model import Model
 from xforced.train import objective, paper, patterns, report

@@ -14,8 +14,8 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields import Field, read_record, reference_years
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.periods import read_span
-from xforced.fields.steps import MONTH, YEAR
+from xforced.fields.time.periods import read_span
+from xforced.fields.time.steps import MONTH, YEAR
 from xforced.methods.regression import mean_present
 from xforced.results import POOLED_ATTR, SEALED_ATTR, Shape, Split
 from xforced.uncertainty.errors import Errors

@@ -12,8 +12,8 @@ import numpy as np
 from xforced import patterns
 from xforced.errors import InputError
 from xforced.fields import Grid, Quantity, conversion_factor
-from xforced.fields.quantity import SURFACE_TEMPERATURE
-from xforced.fields.units import parse_units
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.units import parse_units
 
 if TYPE_CHECKING:
     from xforced.networks.registry import Reference

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from xforced.fields import Grid
-from xforced.fields.sphere import unit_vectors
+from xforced.fields.space.sphere import unit_vectors
 
 # Each level's nodes lie this many times as far apart as the last one's.
 COARSENING = 2.5

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xforced.errors import InputError
-from xforced.fields.averaging import MIN_COVERAGE
-from xforced.fields.steps import MONTH, YEAR, TimeStep
-from xforced.fields.timeaxis import TimeAxis
+from xforced.fields.time.averaging import MIN_COVERAGE
+from xforced.fields.time.steps import MONTH, YEAR, TimeStep
+from xforced.fields.time.timeaxis import TimeAxis
 
 # In months: how far a stamp may lie from the start, middle or end of its season, and bounds from its edges.
 _SLACK = 0.2

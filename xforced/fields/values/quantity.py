@@ -11,7 +11,7 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields.axes import is_vertical
 from xforced.fields.storage import load_labels
-from xforced.fields.units import parse_units
+from xforced.fields.values.units import parse_units
 
 SURFACE_TEMPERATURE = "surface_temperature"
 UNKNOWN = "unknown"

@@ -10,13 +10,13 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates
-from xforced.fields.dates import GREGORIAN, calendar_of, dates_at
 from xforced.fields.field import read_field
-from xforced.fields.grid import Grid
 from xforced.fields.metadata import IDENTITY
+from xforced.fields.space.grid import Grid
 from xforced.fields.storage import evenly_chunked, load_labels
-from xforced.fields.timeaxis import decoded, read_time, spacing_of
-from xforced.fields.units import parse_units
+from xforced.fields.time.dates import GREGORIAN, calendar_of, dates_at
+from xforced.fields.time.timeaxis import decoded, read_time, spacing_of
+from xforced.fields.values.units import parse_units
 
 
 def join_pieces(pieces: Mapping[str, xr.Dataset]) -> xr.Dataset:

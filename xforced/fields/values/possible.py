@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from xforced.fields.quantity import SURFACE_TEMPERATURE, identify_quantity
-from xforced.fields.units import parse_units
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE, identify_quantity
+from xforced.fields.values.units import parse_units
 
 # Labels do not tell anomalies from absolute values, nor always K from °C, so each range allows for them all.
 _SURFACE_TEMPERATURE, _ANY_TEMPERATURE = (-98.0, 990.0), (-200.0, 990.0)

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from xforced.errors import InputError
-from xforced.fields import sphere
-from xforced.fields.grid import Grid
-from xforced.fields.remapping import build_weights
+from xforced.fields.space import sphere
+from xforced.fields.space.grid import Grid
+from xforced.fields.space.remapping import build_weights
 
 _LOCK = threading.Lock()  # ESMF is not thread-safe
 

@@ -12,10 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields import dates
 from xforced.fields.axes import bounds_name, find_bounds, find_time, holds_dates
-from xforced.fields.steps import TimeStep
 from xforced.fields.storage import load_labels
+from xforced.fields.time import dates
+from xforced.fields.time.steps import TimeStep
 
 Step = Literal["year", "month", "day", "other"]
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from xforced.errors import InputError
-from xforced.fields.cells import TOLERANCE, Cells
-from xforced.fields.grid import Grid
+from xforced.fields.space.cells import TOLERANCE, Cells
+from xforced.fields.space.grid import Grid
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -39,7 +39,7 @@ def build_weights(source: Grid, target: Grid, method: str) -> csr_array:
     elif source.rectilinear and _checked(method) == "bilinear":
         matrix = _bilinear(source, target)
     else:
-        from xforced.fields.esmf import irregular_weights
+        from xforced.fields.space.esmf import irregular_weights
 
         matrix = irregular_weights(source, target, _checked(method))
     matrix = _normalised(matrix, _HALF).astype(np.float32)

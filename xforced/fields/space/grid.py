@@ -12,9 +12,9 @@ import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields import sphere
 from xforced.fields.axes import Horizontal, find_bounds, find_horizontal
-from xforced.fields.cells import TOLERANCE, Cells, axis_cells, wrapped
+from xforced.fields.space import sphere
+from xforced.fields.space.cells import TOLERANCE, Cells, axis_cells, wrapped
 from xforced.fields.storage import load_labels
 
 # So few scattered points tile no surface. They are stations, which count alike.

@@ -15,13 +15,13 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates, with_true_coordinates
-from xforced.fields.dates import GREGORIAN, calendar_of
 from xforced.fields.field import merge_expver, read_field
-from xforced.fields.joining import join_pieces, map_dates, with_dates
+from xforced.fields.files.joining import join_pieces, map_dates, with_dates
 from xforced.fields.metadata import unpacked
-from xforced.fields.possible import ANYTHING, Possible, valid_range
 from xforced.fields.storage import chunk_as_stored
-from xforced.fields.timeaxis import with_stamp_note
+from xforced.fields.time.dates import GREGORIAN, calendar_of
+from xforced.fields.time.timeaxis import with_stamp_note
+from xforced.fields.values.possible import ANYTHING, Possible, valid_range
 
 PathLike = str | os.PathLike[str]
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xforced.fields.averaging import present, zeroed
-from xforced.fields.possible import ANYTHING, Possible
+from xforced.fields.time.averaging import present, zeroed
+from xforced.fields.values.possible import ANYTHING, Possible
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from xforced.fields.remapping import Factors
+    from xforced.fields.space.remapping import Factors
 
 
 def apply_weights(

@@ -1,0 +1,1 @@
+"""Open and join the files of a run."""

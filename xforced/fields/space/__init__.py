@@ -1,0 +1,1 @@
+"""Grids, and the weights that move values between them."""

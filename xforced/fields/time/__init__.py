@@ -1,0 +1,1 @@
+"""Dates, steps and periods, and means over them."""

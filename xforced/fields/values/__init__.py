@@ -1,0 +1,1 @@
+"""What a field measures, in which units, and what it can be."""
