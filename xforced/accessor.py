@@ -138,6 +138,7 @@ class FieldAccessor:
         variable: str | Sequence[str] | None = None,
         member_dim: Hashable | None = None,
         regions: Regions | None = None,
+        ignore_gaps: bool = False,
     ) -> xr.Dataset:
         """Test whether these runs could be further members of a trusted ensemble.
 
@@ -145,9 +146,8 @@ class FieldAccessor:
         """
         from xforced.consistency import consistency_test
 
-        return consistency_test(
-            self._obj, trusted_runs, method, alpha, permutations, seed, variable, member_dim, regions
-        )
+        options = (method, alpha, permutations, seed, variable, member_dim, regions, ignore_gaps)
+        return consistency_test(self._obj, trusted_runs, *options)
 
 
 @xr.register_dataset_accessor("forced")

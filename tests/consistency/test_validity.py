@@ -80,9 +80,10 @@ def test_the_seed_fixes_the_result(runs):
     assert not first.permuted_statistic.equals(other.permuted_statistic)
 
 
-def test_gaps_in_one_run_are_no_evidence(runs):
+def test_ignored_gaps_are_no_evidence(runs):
     gappy = runs[0].where((runs.lat > -30) | (runs.time.dt.year > 2006))
-    result = consistency_test(gappy, runs[1:])
+    result = consistency_test(gappy, runs[1:], ignore_gaps=True)
+    assert result.verdict == "consistent"
     masked = consistency_test(gappy, runs[1:].where(gappy.notnull()))
     assert result.statistic == masked.statistic
     assert result.share_compared.item() == pytest.approx(gappy.notnull().mean().item())

@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--seed", type=int, default=0, help="fixes the relabellings and the classifier (default: %(default)s)"
     )
+    add("--ignore-gaps", action="store_true", help="do not fail test runs for gaps, as for observations")
     add("--json", type=Path, metavar="FILE", help="write the verdict and the findings here")
     add("--plot", type=Path, metavar="FILE", help="write a figure here")
 
@@ -68,7 +69,7 @@ def _check(args: argparse.Namespace) -> int:
         if output.exists() and {output.resolve(), *output.resolve().parents} & {*test, *trusted}:
             raise InputError(f"{output} is part of the input. Write the result elsewhere.")
         output.parent.mkdir(parents=True, exist_ok=True)
-    options = ("method", "alpha", "permutations", "seed", "variable", "member_dim")
+    options = ("method", "alpha", "permutations", "seed", "variable", "member_dim", "ignore_gaps")
     test_runs, trusted_runs = ([runs for path in side for runs in _open(path)] for side in (test, trusted))
     kinds = (kinds_in(ds, Path(ds.encoding["source"]).name, experiment="") for ds in trusted_runs)
     require_one_kind(set().union(*kinds), "The trusted runs")

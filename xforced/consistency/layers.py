@@ -56,6 +56,8 @@ class Summary(NamedTuple):
     layers: dict[int, Layer]
     varying: int
     share_compared: float
+    sizes: np.ndarray
+    """How many values each run has."""
 
 
 def summarise(name: str, read: RunReader, run_names: Sequence[str], grid: Grid | None) -> Summary:
@@ -67,7 +69,7 @@ def summarise(name: str, read: RunReader, run_names: Sequence[str], grid: Grid |
         run_names: The runs, for messages.
         grid: Where the cells lie, if anywhere.
     """
-    centre, spread, fullest = _pool(name, read, run_names)
+    centre, spread, sizes = _pool(name, read, run_names)
     varies = spread > 0
     reducers = {
         level: _Reducer(centre[level], float(np.nanmax(spread[level])), grid)
@@ -77,11 +79,11 @@ def summarise(name: str, read: RunReader, run_names: Sequence[str], grid: Grid |
         for level, reducer in reducers.items():
             reducer.add(run[level])
     layers = {level: reducer.layer() for level, reducer in reducers.items()}
-    return Summary(layers, int(varies.sum()), np.isfinite(centre).sum() / max(fullest, 1))
+    return Summary(layers, int(varies.sum()), np.isfinite(centre).sum() / max(sizes.max(), 1), sizes)
 
 
-def _pool(name: str, read: RunReader, run_names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, int]:
-    """The mean of all runs (NaN where any has a gap), their range, and the fullest run's count of values."""
+def _pool(name: str, read: RunReader, run_names: Sequence[str]) -> tuple[np.ndarray, ...]:
+    """The mean of all runs (NaN where any has a gap), their range, and each run's count of values."""
     counts: list[np.ndarray] = []
     for run, run_name in zip(read(), run_names, strict=True):
         if np.isinf(run).any():
@@ -105,7 +107,7 @@ def _pool(name: str, read: RunReader, run_names: Sequence[str]) -> tuple[np.ndar
             f"starting with {run_names[int(sizes.argmin())]}."
         )
     # Clipping makes the departures exactly zero where all runs agree.
-    return np.clip(total / len(counts), low, high).astype(low.dtype), high - low, int(sizes.max())
+    return np.clip(total / len(counts), low, high).astype(low.dtype), high - low, sizes
 
 
 def only_rounding(values: np.ndarray, expected_variance: float) -> bool:

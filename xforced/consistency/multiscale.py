@@ -61,7 +61,8 @@ class Fit:
         values = singular**2
         typical = values.sum() / np.count_nonzero(values > 1e-5 * values[0])
         ridge = np.linalg.norm(contrast @ (vectors * values / (values + RIDGE * typical)), axis=1)
-        return np.array([ridge, self.correlation / np.sqrt(1 - self.correlation.astype(float) ** 2)])
+        unexplained = (1 - self.correlation.astype(float) ** 2).clip(1e-7)  # rounding can pass one
+        return np.array([ridge, self.correlation / np.sqrt(unexplained)])
 
 
 def _narrowed(features: np.ndarray) -> np.ndarray:

@@ -12,7 +12,9 @@ import xarray as xr
 
 from xforced.consistency import blocks, classifiers, diagnostics, pca
 from xforced.consistency.layers import Summary
+from xforced.consistency.outliers import Outliers
 from xforced.consistency.permutation import contrasts, count_labellings, draw_labellings, exceedance
+from xforced.consistency.report import LISTED
 from xforced.consistency.scan import Scan, combine
 from xforced.consistency.sources import Runs, find_runs
 from xforced.errors import InputError
@@ -37,12 +39,14 @@ def consistency_test(
     variable: str | Sequence[str] | None = None,
     member_dim: Hashable | None = None,
     regions: Regions | None = None,
+    ignore_gaps: bool = False,
 ) -> xr.Dataset:
     """Test whether some runs could be further members of a trusted ensemble.
 
     A classifier tries to tell the two sets apart, and its success is ranked among its successes when whole
-    runs are relabelled at random. Only values that every run has are compared. The result is computed
-    at once, even from dask arrays, one variable at a time.
+    runs are relabelled at random. A test run that is far out by itself, or has gaps that the trusted runs
+    lack, fails whatever that rank. A trusted run that is far out is named and left out. The result is
+    computed at once, even from dask arrays, one variable at a time.
 
     Args:
         test_runs: One run, runs along a dimension, or a list of either.
@@ -56,6 +60,7 @@ def consistency_test(
         member_dim: The dimension that counts the runs, if its name does not show it.
         regions: Names, boxes or masks for the regional diagnostics. If given, `method="pca"` reads the means
             over these regions in place of global means.
+        ignore_gaps: Compare the values that every run has and overlook the rest, as for observations.
 
     Returns:
         A Dataset with scalars `p_value`, `statistic`, `consistent` and `verdict`, with `variable_p_value`,
@@ -79,9 +84,10 @@ def consistency_test(
     findings: dict[str, diagnostics.Finding] = {}
     inputs: dict[str, np.ndarray] = {}
     checksums: list[np.ndarray] = []
-    varying = 0
+    varying, outliers = 0, Outliers(is_test, alpha, len(aligned), gaps_fail=not ignore_gaps)
     for name, parts in aligned.items():
         layout, summary = parts[-1], blocks.read(parts, run_names)
+        outliers.add(name, summary)
         if not summary.layers:
             continue
         _warn_of_gaps(name, summary)
@@ -96,6 +102,19 @@ def consistency_test(
             family.require_axes(name, layout.grid is not None, layout.shape[1] > 1)
             inputs[name] = family.read(summary.layers.values(), None if regions is None else weights)
     _refuse_repeats(checksums, varying, run_names)
+    if outliers.odd_trusted:
+        starts = is_test.sum() + np.cumsum([0, *(len(source.run_names) for source in trusted)])
+        sound = [
+            ds
+            for source, start in zip(trusted, starts, strict=False)
+            for ds in source.without([run - start for run in outliers.odd_trusted])
+        ]
+        options = (method, alpha, permutations, seed, [*map(str, names)], member_dim, regions, ignore_gaps)
+        result = consistency_test([source.ds for source in test], sound, *options)
+        note = f"Left out {_listed(outliers.odd_trusted, run_names)}."
+        warnings.warn(note, stacklevel=2)
+        result["verdict"].attrs["reason"] = f"{result['verdict'].attrs.get('reason', '')} {note}".strip()
+        return result
 
     statistics, each = combine([finding.scan for finding in findings.values()])
     extras: dict[str, Any] = {}
@@ -103,13 +122,18 @@ def consistency_test(
         joined = np.concatenate(list(inputs.values()), axis=1)
         statistics = classifiers.refit(method, joined, labellings[: refitted + 1], seed)
         extras = _method_results(method, inputs, is_test, statistics[0], seed)
-    result = _conclude(statistics, alpha, is_test)
+    result = _conclude(statistics, alpha, is_test, _listed(outliers.broken, run_names))
     label = method if isinstance(method, str) else type(method).__name__
     attrs = {"method": label, "alpha": alpha, "seed": seed, "permutations": statistics.size - 1}
     attrs |= {"test_runs": int(is_test.sum()), "trusted_runs": int((~is_test).sum())}
     local = diagnostics.label(findings, each, result["p_value"].item())
     attrs = with_history(attrs, f"consistency_test(method={label!r}, seed={seed})")
     return xr.Dataset({**result.variables, **extras, **local.data_vars.variables}, local.coords, attrs)
+
+
+def _listed(causes: dict[int, str], run_names: list[str]) -> str:
+    named = [f"{run_names[run]}: {cause}" for run, cause in sorted(causes.items())]
+    return "; ".join(named[:LISTED]) + f"; and {len(named) - LISTED} more" * (len(named) > LISTED)
 
 
 def _is_default(method: Any) -> bool:
@@ -164,12 +188,14 @@ def _method_results(
     return {}
 
 
-def _conclude(statistics: np.ndarray, alpha: float, is_test: np.ndarray) -> xr.Dataset:
+def _conclude(statistics: np.ndarray, alpha: float, is_test: np.ndarray, broken: str) -> xr.Dataset:
     p_value, smallest = (float(exceedance(value, statistics)) for value in (statistics[0], statistics.max()))
     out_of_reach = 1 / statistics.size > alpha or p_value == smallest > alpha
     verdict = "inconclusive" if out_of_reach else "inconsistent" if p_value <= alpha else "consistent"
     attrs = {}
-    if verdict == "inconclusive":
+    if broken and 1 / statistics.size <= alpha:
+        verdict, attrs["reason"] = "inconsistent", f"Failed, whatever the p-value, by {broken}."
+    elif verdict == "inconclusive":
         attrs["reason"] = _why_inconclusive(is_test, alpha, smallest, statistics.size)
         warnings.warn(attrs["reason"], stacklevel=3)
     return xr.Dataset(

@@ -28,6 +28,11 @@ class Source:
             return [self.title]
         return [f"{self.title} ({self.member_dim}={label})" for label in self.ds[self.member_dim].values]
 
+    def without(self, runs: list[int]) -> list[xr.Dataset]:
+        """What is left of it when these of its runs are left out."""
+        kept = [run for run in range(len(self.run_names)) if run not in runs]
+        return [self.ds if self.member_dim is None else self.ds.isel({self.member_dim: kept})] * bool(kept)
+
     @property
     def variables(self) -> list[Hashable]:
         """The numeric variables that may differ between runs, leaving out bounds and positions."""
