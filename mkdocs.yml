@@ -23,6 +23,7 @@ nav:
       - retraining.md
       - models.md
       - consistency.md
+      - pycect.md
   - How it works:
       - method.md
       - model-card.md

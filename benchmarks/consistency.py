@@ -30,13 +30,12 @@ IS_TEST = np.arange(33) < 3
 AMPLITUDES = (0.002, 8.0)  # the range searched for the smallest change that is caught
 METHODS = {
     "multiscale": ("multiscale", 199, 1000, 100),  # method, permutations, null splits, dipole splits
-    "trees": ("trees", 19, 40, 10),
-    "cnn": ("cnn", 19, 60, 10),
-    "rnn": ("rnn", 19, 40, 10),
-    "spatiotemporal": ("spatiotemporal", 19, 60, 10),
-    "LogisticRegression()": (LogisticRegression(), 19, 40, 10),
+    "trees": ("trees", 19, 240, 10),
+    "cnn": ("cnn", 19, 240, 10),
+    "rnn": ("rnn", 19, 240, 10),
+    "spatiotemporal": ("spatiotemporal", 19, 240, 10),
+    "LogisticRegression()": (LogisticRegression(), 19, 240, 10),
 }
-FURTHER_SPLITS = {"trees": 200, "cnn": 100, "rnn": 100}
 
 Change = Callable[[xr.DataArray], np.ndarray]
 
@@ -98,14 +97,6 @@ def false_alarms(ensemble: xr.DataArray, test: Callable, splits: int, rng: np.ra
     return alarms
 
 
-def further_split_table(ensemble: xr.DataArray) -> str:
-    rng, rows = np.random.default_rng(1), []
-    for method, splits in FURTHER_SPLITS.items():
-        alarms = false_alarms(ensemble, partial(run_test, method=method, permutations=19), splits, rng)
-        rows.append([f"`{method}`", share(alarms)])
-    return table(["Method", "False alarms in further splits (95% interval)"], rows)
-
-
 def classifier_rows(ensemble: xr.DataArray, rng: np.random.Generator) -> list[list[str]]:
     rows = []
     for name, (method, permutations, null_splits, dipole_splits) in METHODS.items():
@@ -142,6 +133,10 @@ def smallest_caught(caught: Callable[[float], bool], halvings: int) -> float:
     return high
 
 
+def rule(failing: int, components: int) -> pca.Rule:
+    return pca.Rule(components, failing_components=failing)
+
+
 class CalibratedRule:
     """The PCA rule in every variant tried, each with its limit set to give false alarms at `ALPHA`."""
 
@@ -150,17 +145,17 @@ class CalibratedRule:
         self.weights = {}
         for name, regions in {
             "AR6 regions": ar6,
-            "the paper's regions": None,
+            "broad regions": None,
             "global mean": "globe",
         }.items():
             weights = named_weights(grid, regions)[1][:, self.present]
             weights = weights[weights.sum(axis=1) > 1e-4]
             self.weights[name] = weights.T / weights.sum(axis=1)
         nulls = [self.means(draw(ensemble, 33, rng).values) for _ in range(500)]
-        variants = [*product(["AR6 regions", "the paper's regions"], (1, 2, 3), (5, 10, 20, 50))]
+        variants = [*product(["AR6 regions", "broad regions"], (1, 2, 3), (5, 10, 20, 50))]
         self.limits = {
             (name, *settings): np.quantile(
-                [pca.failing_sigma(x[name], IS_TEST, *settings) for x in nulls], 1 - ALPHA
+                [rule(*settings).failing_sigma(x[name], IS_TEST) for x in nulls], 1 - ALPHA
             )
             for name, *settings in [*variants, ("global mean", 1, 1)]
         }
@@ -177,7 +172,7 @@ class CalibratedRule:
         def caught(variant: tuple, amplitude: float) -> bool:
             name, *settings = variant
             return (
-                pca.failing_sigma(base[name] + amplitude * step[name], IS_TEST, *settings)
+                rule(*settings).failing_sigma(base[name] + amplitude * step[name], IS_TEST)
                 > self.limits[variant]
             )
 
@@ -185,7 +180,7 @@ class CalibratedRule:
 
 
 def amplitude_rows(ensemble: xr.DataArray, ar6: xr.DataArray, rng: np.random.Generator) -> list[list[str]]:
-    rule, rows = CalibratedRule(ensemble, ar6, rng), []
+    rival, rows = CalibratedRule(ensemble, ar6, rng), []
     splits = [draw(ensemble, 33, rng) for _ in range(21)]
 
     def caught(runs: xr.DataArray, change: np.ndarray, amplitude: float) -> bool:
@@ -193,8 +188,8 @@ def amplitude_rows(ensemble: xr.DataArray, ar6: xr.DataArray, rng: np.random.Gen
 
     for name, change in changes(ensemble).items():
         ours = np.median([smallest_caught(partial(caught, runs, change(runs[:3])), 7) for runs in splits])
-        rivals = np.median([rule.smallest_caught(runs.values, change(runs[:3])) for runs in splits], axis=0)
-        variants = list(rule.limits)
+        rivals = np.median([rival.smallest_caught(runs.values, change(runs[:3])) for runs in splits], axis=0)
+        variants = list(rival.limits)
         usual, best = rivals[variants.index(("AR6 regions", 3, 50))], rivals.min()
         best_variant = "{}, {} of {}".format(*variants[rivals.argmin()])
         amplitudes = [f"{value:.3g}" if value < AMPLITUDES[1] else "none" for value in (ours, usual, best)]
@@ -243,7 +238,6 @@ def main() -> None:
             ["Method", "Permutations", "False alarms (95% interval)", "±0.3 K dipole caught"],
             classifier_rows(land, rng),
         ),
-        "further": further_split_table(land),
         "location": table(["The default's map of the dipole", "Result"], location_rows(land, rng)),
         "amplitudes": table(
             ["Change", "Default", "PCA rule", "Best PCA variant", "Which variant", "Default / best"],

@@ -139,6 +139,7 @@ class FieldAccessor:
         member_dim: Hashable | None = None,
         regions: Regions | None = None,
         ignore_gaps: bool = False,
+        **more: Any,
     ) -> xr.Dataset:
         """Test whether these runs could be further members of a trusted ensemble.
 
@@ -147,7 +148,7 @@ class FieldAccessor:
         from xforced.consistency import consistency_test
 
         options = (method, alpha, permutations, seed, variable, member_dim, regions, ignore_gaps)
-        return consistency_test(self._obj, trusted_runs, *options)
+        return consistency_test(self._obj, trusted_runs, *options, **more)
 
 
 @xr.register_dataset_accessor("forced")

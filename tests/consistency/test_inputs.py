@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from xforced.consistency import blocks, consistency_test
+from xforced.consistency import consistency_test, reading
 from xforced.errors import InputError
 
 
@@ -79,9 +79,9 @@ def test_any_layout_is_tested_and_saved(shifted, change, dims, tmp_path):
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "result.nc"), result)
 
 
-def test_runs_too_large_to_keep_are_streamed(shifted, monkeypatch):
+def test_runs_are_read_a_chunk_at_a_time(shifted, monkeypatch):
     expected = statistic(*shifted)
-    monkeypatch.setattr(blocks, "KEEP_IN_MEMORY", 0)
+    monkeypatch.setattr(reading, "CHUNK_VALUES", 0)
     assert statistic(*(side.chunk(member=2) for side in shifted)) == expected
 
 

@@ -133,7 +133,7 @@ def test_the_pca_rule_needs_three_components_in_two_of_three_runs():
 
     def fails(components, runs):
         test = np.outer(np.arange(3) < runs, 10 * patterns[:components].sum(axis=0))
-        return pca.failing_sigma(np.vstack([test, trusted]), is_test) > pca.SIGMA
+        return pca.Rule().failing_sigma(np.vstack([test, trusted]), is_test) > pca.SIGMA
 
     assert (fails(3, 2), fails(2, 3), fails(4, 1)) == (True, False, False)
 
@@ -158,3 +158,13 @@ def test_cesm1_without_aerosols_differs_most_in_the_north(data_dir):
     north, south = result.tas_region_difference.sel(region=["northern_hemisphere", "southern_hemisphere"])
     assert result.verdict == "inconsistent"
     assert north > 1.5 * south > 0
+
+
+def test_a_broken_relation_is_found_and_its_variables_named():
+    runs = table(members=103, variables=8)
+    runs["twin"] = runs.v0 + 0.02 * table(members=103, seed=1).v0
+    assert consistency_test(runs.head(member=3), runs.tail(member=100)).verdict == "consistent"
+    runs["twin"][:3] += 0.2
+    result = consistency_test(runs.head(member=3), runs.tail(member=100))
+    assert result.relations_p_value <= 0.01 < result.variable_p_value.min()
+    assert set(result.out_of_line.to_series().nlargest(2).index) == {"v0", "twin"}

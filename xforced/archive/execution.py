@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from xforced.archive.job import Job, Outcome
+from xforced.cluster import connect
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -26,25 +26,8 @@ def default_workers(jobs: int, values: int) -> int:
 
 def execute(jobs: Sequence[Job], scheduler: str | Client | None, workers: int) -> Iterator[Outcome]:
     """Each job's outcome, in the order they finish."""
-    if not jobs or (scheduler is None and min(workers, len(jobs)) == 1):
-        yield from (job.run() for job in jobs)
-        return
-    from distributed import Client, LocalCluster
-
-    if isinstance(scheduler, Client):
-        yield from _submit(jobs, scheduler)
-    elif scheduler is not None:
-        with Client(scheduler, set_as_default=False) as client:
-            yield from _submit(jobs, client)
-    else:
-        # Dask holds its worker processes to one BLAS and torch thread each. It cannot spill a run's memory,
-        # so a limit would only pause or kill workers.
-        settings = {"threads_per_worker": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
-        with (
-            LocalCluster(n_workers=min(workers, len(jobs)), dashboard_address=None, **settings) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield from _submit(jobs, client)
+    with connect(scheduler, min(workers, len(jobs))) as client:
+        yield from _submit(jobs, client) if client else (job.run() for job in jobs)
 
 
 def _submit(jobs: Sequence[Job], client: Client) -> Iterator[Outcome]:

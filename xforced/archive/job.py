@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import glob
 import hashlib
-import os
-import shutil
 import threading
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -18,6 +14,7 @@ import filelock
 import xarray as xr
 
 import xforced
+from xforced import writing
 from xforced.archive.pieces import is_zarr
 from xforced.decomposition import FORMAT_ATTR, FORMAT_VERSION, decompose
 from xforced.errors import InputError
@@ -25,8 +22,6 @@ from xforced.fields import open_run
 from xforced.methods import METHODS
 
 _DIGEST_ATTR = "xforced_inputs"
-_PARTIAL = ".partial"
-_FULL_BYTES = 2**20
 # The NetCDF library is not safe across threads, and a second run in one process would double its memory.
 _one_at_a_time = threading.Lock()
 
@@ -87,8 +82,7 @@ class Job:
     def remove_partials(self) -> None:
         """Clear away what a killed attempt left, but not what another command is writing."""
         with suppress(filelock.Timeout), self._locked():
-            for path in self.output.parent.glob(f".{glob.escape(self.output.name)}.*{_PARTIAL}"):
-                _remove(path)
+            writing.remove_partials(self.output)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -118,34 +112,18 @@ class Job:
         attrs = {_DIGEST_ATTR: self._digest(), "source_files": "\n".join(path.name for path in self.paths)}
         attrs |= {"driver_files": "\n".join(path.name for path in self.driver)} if self.driver else {}
         attrs["source_paths"] = "\n".join(str(path.resolve()) for path in self.paths)
-        partial, variable = self._partial(), self.options.get("variable")
-        try:
-            with (
-                open_run(self.paths, variable) as run,
-                open_run(self.reference, variable) if self.reference else nullcontext() as ref,
-                open_run(self.driver, self.driver_variable) if self.driver else nullcontext() as driver,
-            ):
-                result = decompose(run, reference=ref, driver=driver, **self.options)
-                _save(result.assign_attrs(attrs), partial, self.output.suffix == ".zarr")
-            return self.settled() or self._publish(partial)
-        except (OSError, RuntimeError):
-            # The NetCDF library reports a full disk as an "HDF error".
-            if shutil.disk_usage(self.output.parent).free < _FULL_BYTES:
-                raise OSError(f"The disk that holds {self.output.parent} is full.") from None
-            raise
-        finally:
-            _remove(partial)
-
-    def _publish(self, partial: Path) -> Outcome:
-        replaced = self._partial()
-        if self.output.is_dir():  # a rename cannot replace a folder
-            self.output.rename(replaced)
-        partial.replace(self.output)
-        _remove(replaced)
-        return Outcome(self.name, "written", self.output)
-
-    def _partial(self) -> Path:
-        return self.output.with_name(f".{self.output.name}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
+        variable = self.options.get("variable")
+        with (
+            writing.replacing(self.output) as partial,
+            open_run(self.paths, variable) as run,
+            open_run(self.reference, variable) if self.reference else nullcontext() as ref,
+            open_run(self.driver, self.driver_variable) if self.driver else nullcontext() as driver,
+        ):
+            result = decompose(run, reference=ref, driver=driver, **self.options)
+            _save(result.assign_attrs(attrs), partial, self.output.suffix == ".zarr")
+            if appeared := self.settled():
+                writing.remove(partial)
+        return appeared or Outcome(self.name, "written", self.output)
 
 
 def open_result(path: Path) -> xr.Dataset:
@@ -158,20 +136,11 @@ def _save(result: xr.Dataset, path: Path, as_zarr: bool) -> None:
     """Stream to disk in this thread. Runs are the unit of parallel work, which keeps memory flat."""
     if as_zarr:
         result.to_zarr(path, compute=False, consolidated=False).compute(scheduler="synchronous")
-        return
-    result.to_netcdf(path, engine="netcdf4", compute=False).compute(scheduler="synchronous")
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+    else:
+        result.to_netcdf(path, engine="netcdf4", compute=False).compute(scheduler="synchronous")
 
 
 def _fingerprint(path: Path) -> tuple[int, int]:
     """Total size and latest change, to the second, since copying may round the time."""
     stats = [file.stat() for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
     return sum(stat.st_size for stat in stats), max((int(stat.st_mtime) for stat in stats), default=0)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from xforced.archive.identity import RUN_FACETS, simulation_of
 from xforced.errors import InputError
 from xforced.fields import identify_quantity, open_run, read_record
+from xforced.fields.files.identity import RUN_FACETS, simulation_of
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.results import FORMAT_ATTR
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "evaluate": "score methods on an ensemble",
     "train": "train a model on ensembles",
     "check": "test whether runs are consistent with a trusted ensemble",
+    "summarise": "read a trusted ensemble once, into a file for later checks",
 }
 ERROR_STATUS = 2
 INTERRUPTED_STATUS = 130

@@ -80,9 +80,9 @@ def _temperature_in(pattern: str) -> str | None:
 def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | None) -> xr.Dataset:
     """The members' annual anomalies, in memory, over the years that they share."""
     from xforced.archive.grouping import group_runs
-    from xforced.archive.identity import kinds_in, require_one_kind
     from xforced.archive.pieces import find_files, read_piece
     from xforced.fields import anomalies, conversion_factor, open_run, read_field
+    from xforced.fields.files.identity import kinds_in, require_one_kind
 
     if missing := [pattern for pattern in patterns if not find_files(pattern)]:
         raise InputError(f"No file matches {', '.join(missing)}.")

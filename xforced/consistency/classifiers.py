@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 
-from xforced.consistency import features, pca
+from xforced.consistency import features
 from xforced.consistency.layers import Layer
+from xforced.consistency.pca import Rule
 from xforced.errors import InputError
 
 REFITS_PER_TASK = 10
@@ -17,9 +17,9 @@ Statistic = Callable[[np.ndarray, np.ndarray], float]
 
 
 class Method(NamedTuple):
-    """What a method reads of each layer, and the axes that it needs."""
+    """What a method reads of a variable's layers and the regions, and the axes that it needs."""
 
-    features: Callable[[Layer], np.ndarray]
+    read: Callable[[Iterable[Layer], np.ndarray | None], np.ndarray]
     needs_grid: bool = False
     needs_time: bool = False
 
@@ -32,36 +32,39 @@ class Method(NamedTuple):
                 "Use the default method, or choose other variables with variable=."
             )
 
-    def read(self, layers: Iterable[Layer], regions: np.ndarray | None) -> np.ndarray:
-        """(run, channel, ...) input from all levels. The PCA rule reads means over `regions`, if given."""
-        if regions is not None and self.features is features.domain_means:
-            return np.hstack([layer.mean @ layer.averaging(regions)[1] for layer in layers])
-        return np.concatenate([self.features(layer) for layer in layers], axis=1)
+
+def _of_each_level(
+    read: Callable[[Layer], np.ndarray], layers: Iterable[Layer], regions: np.ndarray | None
+) -> np.ndarray:
+    return np.concatenate([read(layer) for layer in layers], axis=1)
 
 
 METHODS = {
-    "trees": Method(features.table),
-    "cnn": Method(features.maps, needs_grid=True),
-    "rnn": Method(features.sequences, needs_time=True),
-    "spatiotemporal": Method(features.movies, needs_grid=True, needs_time=True),
-    "pca": Method(features.domain_means),
+    "trees": Method(partial(_of_each_level, features.table)),
+    "cnn": Method(partial(_of_each_level, features.maps), needs_grid=True),
+    "rnn": Method(partial(_of_each_level, features.sequences), needs_time=True),
+    "spatiotemporal": Method(partial(_of_each_level, features.movies), needs_grid=True, needs_time=True),
 }
 
 
 def find_method(method: Any) -> Method:
     """The method of that name, or the one that feeds a scikit-learn classifier."""
+    if isinstance(method, Rule):
+        return Method(method.read)
     if isinstance(method, str) and method in METHODS:
         return METHODS[method]
     if hasattr(method, "fit") and hasattr(method, "get_params") and not isinstance(method, type):
-        return Method(features.table)
+        return METHODS["trees"]
     raise InputError(
-        f"Unknown method {method!r}. Use 'multiscale', one of {list(METHODS)}, "
+        f"Unknown method {method!r}. Use 'multiscale', 'pca', one of {list(METHODS)}, "
         "or an instance of a scikit-learn classifier."
     )
 
 
 def refit(method: Any, inputs: np.ndarray, labellings: np.ndarray, seed: int) -> np.ndarray:
-    """The statistic of each labelling, for a name in `METHODS` or a scikit-learn classifier."""
+    """The statistic of each labelling, for a name in `METHODS`, a `Rule` or a scikit-learn classifier."""
+    import dask
+
     inputs, labellings = _in_canonical_order(inputs, labellings)
     statistic, shared = dask.delayed(_statistic(method, inputs, seed)), dask.delayed(inputs)
     batches = np.array_split(labellings, -(-len(labellings) // REFITS_PER_TASK))
@@ -87,12 +90,12 @@ def _each(statistic: Statistic, inputs: np.ndarray, labellings: np.ndarray) -> n
 
 
 def _statistic(method: Any, inputs: np.ndarray, seed: int) -> Statistic:
+    if isinstance(method, Rule):
+        return method.failing_sigma
     if not isinstance(method, str):
         statistic = partial(_held_out_score, _seeded(method, seed))
     elif method == "trees":
         statistic = partial(_forest_statistic, seed)
-    elif method == "pca":
-        return pca.failing_sigma
     else:
         from xforced.consistency import networks
 

@@ -10,14 +10,17 @@ import numpy as np
 import xarray as xr
 from pandas import MultiIndex
 
-from xforced.consistency.blocks import Block
 from xforced.consistency.permutation import exceedance
-from xforced.consistency.scan import Scan
+from xforced.consistency.reading import Plan
+from xforced.consistency.relations import Relations
+from xforced.consistency.scan import Family
 from xforced.errors import InputError
 from xforced.fields import Grid
 from xforced.fields.regions import PAPER_REGIONS, Regions, named_weights
 
 DEFAULT_REGIONS = ("northern_hemisphere", "southern_hemisphere", "tropics", *PAPER_REGIONS)
+MAPPED_CELLS = 2**23  # on all levels of all variables, beyond which only those that differ most have maps
+CELL_KINDS = ("difference", "variance_ratio")
 MEANINGS = {
     "difference": "time mean, test minus trusted",
     "variance_ratio": "variance, test over trusted",
@@ -28,12 +31,33 @@ MEANINGS = {
 
 
 class Finding(NamedTuple):
-    """One variable's scan, with what is needed to label it."""
+    """One variable's local tests, with what is needed to label them.
 
-    layout: Block
-    scan: Scan
-    regions: list[str]
+    Attributes:
+        regions: The regions' names and (region, cell) weights.
+        difference: (level, cell) time mean, test minus trusted, where the tests are of boxes of cells.
+    """
+
+    plan: Plan
+    families: dict[str, Family]
+    regions: tuple[list[str], np.ndarray | None]
     share_compared: float
+    difference: np.ndarray | None
+
+    def on_cells(self, kind: str, values: np.ndarray) -> np.ndarray:
+        """Give each cell the value of its box."""
+        boxes = self.plan.boxes
+        return values.astype(np.float32)[:, boxes.index] if boxes and kind in CELL_KINDS else values
+
+    def effect(self, kind: str) -> np.ndarray:
+        """(level, item) size of the difference, from the cells themselves where that is known."""
+        effect, weights = self.on_cells(kind, self.families[kind].effect), self.regions[1]
+        if self.difference is None or kind not in ("difference", "region_difference"):
+            return effect
+        exact = self.difference
+        if kind == "region_difference" and weights is not None:
+            exact = np.nan_to_num(exact) @ weights.T / (np.isfinite(exact) @ weights.T).clip(1e-300)
+        return np.where(np.isnan(effect), np.nan, exact)
 
 
 def require_distinct_outputs(names: Sequence[Hashable]) -> None:
@@ -57,7 +81,9 @@ def diagnosed_regions(grid: Grid | None, regions: Regions | None) -> tuple[list[
     return list(DEFAULT_REGIONS), weights
 
 
-def label(findings: dict[str, Finding], evidence: np.ndarray, p_value: float) -> xr.Dataset:
+def label(
+    findings: dict[str, Finding], evidence: np.ndarray, relations: Relations | None, p_value: float
+) -> xr.Dataset:
     """The diagnostics of all variables, given their (variable, labelling) evidence and the overall p-value.
 
     Each local test is judged against the strongest of its kind, over all variables and levels, under each
@@ -70,38 +96,55 @@ def label(findings: dict[str, Finding], evidence: np.ndarray, p_value: float) ->
         "variable_p_value": xr.Variable("variable", adjusted, {"long_name": "corrected p-value"}),
         "share_compared": xr.Variable("variable", shares, {"long_name": "share of values in every run"}),
     }
+    if relations is not None:
+        joint = max(float(exceedance(relations.statistics[0], relations.statistics)), p_value)
+        meaning = "standard errors between the test runs' domain mean and what the other variables imply"
+        found["relations_p_value"] = xr.Variable((), joint, {"long_name": "p-value of the whitened means"})
+        found["out_of_line"] = xr.Variable("variable", relations.departures, {"long_name": meaning})
+    mapped = _mapped(findings, evidence[:, 0])
     for kind, meaning in MEANINGS.items():
-        families = {name: f.scan.families[kind] for name, f in findings.items() if kind in f.scan.families}
+        families = {name: f.families[kind] for name, f in findings.items() if kind in f.families}
         strongest = np.max([family.strongest for family in families.values()], axis=0, initial=0)
         for name, family in families.items():
-            units = findings[name].layout.data.attrs.get("units", "") if "difference" in kind else "1"
-            adjusted = np.maximum(exceedance(family.correlation, strongest), p_value)
+            if kind in CELL_KINDS and name not in mapped:
+                continue
+            finding, effect = findings[name], findings[name].effect(kind)
+            units = finding.plan.units if "difference" in kind else "1"
+            adjusted = finding.on_cells(kind, np.maximum(exceedance(family.correlation, strongest), p_value))
+            adjusted[np.isnan(effect) & (kind == "difference")] = np.nan
             for suffix, values, attrs in (
-                ("", family.effect, {"long_name": f"{name}: {meaning}", "units": units}),
+                ("", effect, {"long_name": f"{name}: {meaning}", "units": units}),
                 ("_p_value", adjusted, {"long_name": f"{name}: corrected p-value of the {meaning}"}),
             ):
-                found[f"{name}_{kind}{suffix}"] = _shaped(values, kind, findings[name], attrs)
+                found[f"{name}_{kind}{suffix}"] = _shaped(values, kind, finding, attrs)
     return xr.Dataset(found, _coords(findings))
+
+
+def _mapped(findings: dict[str, Finding], evidence: np.ndarray) -> set[str]:
+    """The variables that differ most, as many as there is room for."""
+    ranked = [list(findings)[index] for index in np.argsort(-evidence)]
+    levels, _, cells = np.array([findings[name].plan.layout.shape for name in ranked]).T
+    return set(ranked[: max(1, (np.cumsum(levels * cells) <= MAPPED_CELLS).sum())])
 
 
 def _shaped(values: np.ndarray, kind: str, finding: Finding, attrs: dict[str, str]) -> xr.Variable:
     """Unfold (level, item) values onto the input's dimensions, in the input's order."""
-    layout = finding.layout
-    regional = {"region": len(finding.regions)} if kind.startswith("region") else {}
+    layout = finding.plan.layout
+    regional = {"region": len(finding.regions[0])} if kind.startswith("region") else {}
     items = () if regional else layout.time_dims if kind.startswith("step") else layout.cell_dims
-    sizes = {_own(dim): layout.data.sizes[dim] for dim in (*layout.level_dims, *items)} | regional
+    sizes = {_own(dim): layout.sizes[dim] for dim in (*layout.level_dims, *items)} | regional
     shaped = xr.Variable(sizes, values.reshape(tuple(sizes.values())), attrs)
-    return shaped.transpose(*map(_own, layout.data.dims), ..., missing_dims="ignore")
+    return shaped.transpose(*map(_own, layout.sizes), ..., missing_dims="ignore")
 
 
 def _coords(findings: dict[str, Finding]) -> dict[Hashable, Any]:
     coords: dict[Hashable, Any] = {"variable": list(findings)}
-    for layout, _, regions, _ in findings.values():
+    for layout, regions in {f.plan.layout: f.regions[0] for f in findings.values()}.items():
         if regions:
             coords["region"] = regions
-        for name, coord in layout.data.coords.variables.items():
+        for name, coord in layout.labels.coords.variables.items():
             if coord.dims and not (
-                name in coord.dims and isinstance(layout.data.indexes.get(name), MultiIndex)
+                name in coord.dims and isinstance(layout.labels.indexes.get(name), MultiIndex)
             ):
                 attrs = {key: value for key, value in coord.attrs.items() if key != "bounds"}
                 coords[_own(name)] = (tuple(map(_own, coord.dims)), coord.values, attrs)

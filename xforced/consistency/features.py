@@ -50,13 +50,6 @@ def movies(layer: Layer) -> np.ndarray:
     return _image(_unit_variance(frames), layer.patches)[:, None]
 
 
-def domain_means(layer: Layer) -> np.ndarray:
-    """(run, variable): the mean over time and area. Values with no position are each kept."""
-    if layer.patches.centres is None:
-        return layer.mean
-    return layer.mean @ layer.patches.cell_area[:, None]
-
-
 def _tiles(layer: Layer, series: np.ndarray) -> np.ndarray:
     return series[:, :, -layer.patches.area.size :, -1]
 

@@ -6,14 +6,13 @@ feature finds local ones. Both fits are linear in the labels, so all labellings 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
-from scipy.special import logsumexp
 
 from xforced.consistency.layers import MIN_STEPS_FOR_VARIANCE, Layer, only_rounding
-from xforced.consistency.permutation import standardise, strongest_correlation
+from xforced.consistency.permutation import Contrasts, standardise
 
 RIDGE = 1.0  # as a multiple of the kernel's mean eigenvalue
 SHRINKAGE = 0.03  # added to the tiles' correlation matrix before it is inverted
@@ -35,42 +34,66 @@ class Fit:
     """What both classifiers need of a view. Fits of several levels or variables add up.
 
     Attributes:
-        factor: (run, at most run) values whose product with their transpose is the linear kernel.
+        features: (run, feature) values, while there are fewer than runs.
+        kernel: (run, run) their product with their transpose, in their place once there are more.
+        rank: At most how many independent features there are.
         correlation: (labelling,) the best single feature's correlation with the labels.
         weight: The view's weight.
     """
 
-    factor: np.ndarray
+    features: np.ndarray
+    kernel: np.ndarray | None
+    rank: int
     correlation: np.ndarray
     weight: float
 
+    def __post_init__(self) -> None:
+        if self.features.shape[1] >= len(self.features):
+            self.features, self.kernel = self.features[:, :0].copy(), self._whole_kernel()
+
     @classmethod
-    def of(cls, view: View, contrast: np.ndarray) -> "Fit":
-        factor = _narrowed(view.features) / max(view.features.shape[1], 1) ** 0.5
-        return cls(factor, strongest_correlation(view.features, contrast), view.weight)
+    def of(cls, view: View, contrast: Contrasts) -> "Fit":
+        features, rank = (
+            view.features / max(view.features.shape[1], 1) ** 0.5,
+            view.features.any(axis=0).sum(),
+        )
+        return cls(features, None, int(rank), contrast.strongest(view.features), view.weight)
 
     def __add__(self, other: "Fit") -> "Fit":
-        factor = _narrowed(np.hstack([self.factor, other.factor]))
-        return Fit(factor, np.maximum(self.correlation, other.correlation), self.weight)
+        kernels = [fit.kernel for fit in (self, other) if fit.kernel is not None]
+        features, kernel = (
+            np.hstack([self.features, other.features]),
+            reduce(np.add, kernels) if kernels else None,
+        )
+        return Fit(
+            features,
+            kernel,
+            self.rank + other.rank,
+            np.maximum(self.correlation, other.correlation),
+            self.weight,
+        )
 
-    def statistics(self, contrast: np.ndarray) -> np.ndarray:
+    def statistics(self, contrast: Contrasts) -> np.ndarray:
         """(2, labelling): rising functions of mean((r - share of test runs)²) for the two classifiers r."""
-        if not self.factor.any():
-            return np.zeros((2, len(contrast)))
-        vectors, singular, _ = np.linalg.svd(self.factor, full_matrices=False)
-        values = singular**2
-        typical = values.sum() / np.count_nonzero(values > 1e-5 * values[0])
-        ridge = np.linalg.norm(contrast @ (vectors * values / (values + RIDGE * typical)), axis=1)
+        if not self.rank:
+            return np.zeros((2, contrast.count))
+        features = self.features
+        gram = features.T @ features if self.kernel is None else self._whole_kernel()
+        penalty = RIDGE * gram.trace() / min(self.rank, len(features) - 1)
+        inverse = np.linalg.inv(gram + penalty * np.eye(len(gram), dtype=np.float32))
+        if self.kernel is None:
+            # The fitted values are features @ coefficients, whose squared length needs only the Gram matrix.
+            coefficients = features @ inverse
+            squares = np.einsum("lf,lf->l", contrast @ coefficients, contrast @ (coefficients @ gram)).clip(0)
+        else:
+            fitted = contrast @ (gram @ inverse)
+            squares = np.einsum("lr,lr->l", fitted, fitted)
         unexplained = (1 - self.correlation.astype(float) ** 2).clip(1e-7)  # rounding can pass one
-        return np.array([ridge, self.correlation / np.sqrt(unexplained)])
+        return np.array([np.sqrt(squares), self.correlation / np.sqrt(unexplained)])
 
-
-def _narrowed(features: np.ndarray) -> np.ndarray:
-    """Features with the same linear kernel, and no more columns than runs."""
-    if features.shape[1] <= len(features):
-        return features
-    values, vectors = np.linalg.eigh(features @ features.T)
-    return vectors * np.sqrt(values.clip(min=0))
+    def _whole_kernel(self) -> np.ndarray:
+        own = self.features @ self.features.T
+        return own if self.kernel is None else own + self.kernel
 
 
 def add_fits(total: dict[str, Fit], more: Iterable[tuple[str, Fit]]) -> None:
@@ -79,21 +102,26 @@ def add_fits(total: dict[str, Fit], more: Iterable[tuple[str, Fit]]) -> None:
         total[name] = total[name] + fit if name in total else fit
 
 
-def evidence(fits: dict[str, Fit], contrast: np.ndarray) -> np.ndarray:
+def evidence(fits: dict[str, Fit], contrast: Contrasts) -> np.ndarray:
     """One score per labelling: a soft maximum over views, each scaled by its own permutation spread.
 
     The scaling treats all labellings alike, so the real one stays exchangeable with the rest.
     """
     statistics = np.concatenate([fit.statistics(contrast) for fit in fits.values()])
-    weights = np.repeat([fit.weight for fit in fits.values()], 2)
+    return soft_maximum(scaled(statistics), np.repeat([fit.weight for fit in fits.values()], 2))
+
+
+def scaled(statistics: np.ndarray) -> np.ndarray:
+    """Each row of (statistic, labelling) in units of its own spread over the labellings."""
     middle, high = np.quantile(statistics, [0.5, 0.9], axis=1, keepdims=True)
     spread = np.maximum(high - middle, 0.01 * high + 1e-6)
-    return soft_maximum((statistics - middle) / spread, weights)
+    return (statistics - middle) / spread
 
 
 def soft_maximum(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Combine the rows of (score, labelling): the largest leads, and others near it add to it."""
-    return logsumexp(SHARPNESS * scores, axis=0, b=weights[:, None] / weights.sum()) / SHARPNESS
+    largest = scores.max(axis=0)
+    return largest + np.log(weights @ np.exp(SHARPNESS * (scores - largest)) / weights.sum()) / SHARPNESS
 
 
 def log_variance(variance: np.ndarray) -> np.ndarray:
@@ -117,7 +145,7 @@ def patch_series(layer: Layer) -> np.ndarray:
         variance = covariance.diagonal() + 1e-3 * covariance.diagonal().mean()
         if variance.any():
             covariance += np.diag(variance * (SHRINKAGE + 0.3 * tiles / len(within)))
-            solved = linalg.cho_solve(linalg.cho_factor(covariance), layer.patches.shapes)
+            solved = np.linalg.solve(covariance, layer.patches.shapes)
             filters.append((solved / (solved * layer.patches.shapes).sum(axis=0)).astype(np.float32))
     weights = np.stack(filters, axis=-1).reshape(tiles, -1)
     return (layer.series.reshape(-1, tiles) @ weights).reshape(runs, steps, -1, len(filters))

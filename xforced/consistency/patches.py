@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from xforced.fields.space.sphere import unit_vectors
 
@@ -30,7 +29,7 @@ class Patches:
     scale: np.ndarray
     centres: np.ndarray | None
 
-    @property
+    @cached_property
     def cell_area(self) -> np.ndarray:
         """(cell,) shares of the domain."""
         return self.area @ self.to_tiles
@@ -59,7 +58,7 @@ def on_sphere(lat: np.ndarray, lon: np.ndarray, area: np.ndarray) -> Patches:
     shapes = [np.eye(len(centres))]
     while width < extent / 2:
         middles = _averaging(_boxes(centres, 2 * width), tile_area)[0] @ centres
-        shapes.append(np.exp(-0.5 * cdist(centres, middles, "sqeuclidean") / width**2))
+        shapes.append(np.exp(-0.5 * np.square(centres[:, None] - middles).sum(axis=2) / width**2))
         width *= 2
     return _with_whole_domain(to_tiles, tile_area, shapes[::-1], centres)
 
@@ -76,7 +75,7 @@ def _with_whole_domain(
     shapes = [np.ones((area.size, 1)), *shapes]
     scale = np.repeat(np.arange(len(shapes)), [shape.shape[1] for shape in shapes])
     joined = np.hstack(shapes).round(6).astype(np.float32)  # subnormal tails would slow every product
-    return Patches(to_tiles, area / area.sum(), joined, scale, centres)
+    return Patches(to_tiles.astype(np.float32), area / area.sum(), joined, scale, centres)
 
 
 def _boxes(points: np.ndarray, width: float) -> np.ndarray:

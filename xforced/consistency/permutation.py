@@ -6,8 +6,10 @@ A labelling is a boolean row that is true for the runs called "test". Row 0 is a
 import math
 
 import numpy as np
+from scipy import sparse
 
 SCAN_BLOCK = 512  # features scored at a time, so that the scores of all labellings stay in cache
+RUNS_PER_TEST_FOR_SPARSE = 24  # beyond this, adding the test runs' rows beats a product with all rows
 TIE_TOLERANCE = 1e-5  # statistics that differ by single-precision rounding are ties
 
 
@@ -34,10 +36,33 @@ def exceedance(observed: np.ndarray | float, statistics: np.ndarray) -> np.ndarr
     return np.where(np.isnan(observed), np.nan, 1 - below / statistics.size).round(12)
 
 
-def contrasts(labellings: np.ndarray) -> np.ndarray:
-    """Labellings centred and scaled to unit length, so that products with them are correlations."""
-    centred = labellings - labellings[0].mean()
-    return (centred / np.linalg.norm(centred[0])).astype(np.float32)
+class Contrasts:
+    """Labellings scaled so that their products with standardised (run, feature) values are correlations."""
+
+    def __init__(self, labellings: np.ndarray) -> None:
+        self.is_test, self.count = labellings[0], len(labellings)
+        centred = labellings - self.is_test.mean()
+        scale = np.float32(1 / np.linalg.norm(centred[0]))
+        self.real = centred[0].astype(np.float32) * scale
+        # The features are centred, so the labels need not be.
+        is_sparse = self.is_test.size > RUNS_PER_TEST_FOR_SPARSE * self.is_test.sum()
+        self._matrix = (
+            sparse.csr_array(labellings * scale) if is_sparse else centred.astype(np.float32) * scale
+        )
+
+    def __matmul__(self, features: np.ndarray) -> np.ndarray:
+        return self._matrix @ features
+
+    def strongest(self, features: np.ndarray) -> np.ndarray:
+        """For each labelling, the largest absolute correlation that any one feature has with it."""
+        strongest = np.zeros(self.count, np.float32)
+        for start in range(0, features.shape[1], SCAN_BLOCK):
+            scores = self @ features[:, start : start + SCAN_BLOCK]
+            rows = np.arange(0, scores.size, scores.shape[1])
+            np.maximum(
+                strongest, np.maximum.reduceat(np.abs(scores, out=scores).ravel(), rows), out=strongest
+            )
+        return strongest
 
 
 def standardise(features: np.ndarray) -> np.ndarray:
@@ -49,12 +74,3 @@ def standardise(features: np.ndarray) -> np.ndarray:
     squares = np.square(centred, dtype=float).sum(axis=0)
     length = np.sqrt(squares + 1e-3 * squares.sum() / max(squares.size, 1))
     return (centred / np.where(length > 0, length, 1)).astype(np.float32)
-
-
-def strongest_correlation(standardised: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-    """For each labelling, the largest absolute correlation that any one feature has with it."""
-    strongest = np.zeros(len(contrast), np.float32)
-    for start in range(0, standardised.shape[1], SCAN_BLOCK):
-        scores = standardised[:, start : start + SCAN_BLOCK].T @ contrast.T
-        np.maximum(strongest, np.abs(scores, out=scores).max(axis=0), out=strongest)
-    return strongest

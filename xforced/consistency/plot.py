@@ -35,6 +35,8 @@ def plot_result(result: xr.Dataset, variable: str | None = None) -> Figure:
     name = names[0] if variable is None else variable
     if name not in names:
         raise InputError(f"There is no variable {name!r} in this result. Choose one of {names}.")
+    if f"{name}_difference" not in result:
+        raise InputError(f"Only the variables that differ most have maps here. Test {name!r} with variable=.")
     has_maps = f"{name}_region_difference" in result
     result, level = _strongest_level(result, name) if has_maps else (result, "")
 

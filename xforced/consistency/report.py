@@ -10,20 +10,20 @@ import xarray as xr
 from xforced.consistency.diagnostics import MEANINGS
 
 LISTED = 5
-_SCALARS = ("verdict", "p_value", "statistic", "smallest_p_value", "pca_rule_fails")
+_SCALARS = ("verdict", "p_value", "statistic", "smallest_p_value", "relations_p_value", "pca_rule_fails")
 _SETTINGS = ("alpha", "method", "permutations", "seed", "test_runs", "trusted_runs")
-_PER_VARIABLE = ("variable_p_value", "share_compared", "importance")
+_PER_VARIABLE = ("variable_p_value", "share_compared", "out_of_line", "importance")
 _DESIGN = "{test_runs} test and {trusted_runs} trusted runs, method {method}, {permutations} permutations"
 
 
 def findings(result: xr.Dataset) -> dict[str, Any]:
     """The verdict and what was flagged, as values that `json` can write. Variables come strongest first."""
-    summary = {name: value.item() for name, value in result.data_vars.items() if name in _SCALARS}
+    summary = {name: result[name].item() for name in _SCALARS if name in result}
     summary |= {key: result.attrs[key] for key in _SETTINGS} | result["verdict"].attrs
-    variables = []
+    variables, position = [], {name: index for index, name in enumerate(result["variable"].values)}
+    columns = {key.removeprefix("variable_"): result[key].values for key in _PER_VARIABLE if key in result}
     for name in ranked_variables(result):
-        own = result[[key for key in _PER_VARIABLE if key in result]].sel(variable=name)
-        entry = {"name": name} | {str(key).removeprefix("variable_"): own[key].item() for key in own}
+        entry = {"name": name} | {key: column[position[name]].item() for key, column in columns.items()}
         entry["flagged"] = {
             kind: _flagged(result, f"{name}_{kind}") for kind in MEANINGS if f"{name}_{kind}" in result
         }
@@ -38,20 +38,19 @@ def ranked_variables(result: xr.Dataset) -> list[str]:
 
 def _flagged(result: xr.Dataset, key: str) -> dict[str, Any]:
     """How many items of a diagnostic are significant, and the few with the largest effect."""
-    effect, p_value = result[key], result[f"{key}_p_value"]
+    effect, p_value = result.variables[key], result.variables[f"{key}_p_value"]
     with np.errstate(divide="ignore"):
         size = np.abs(np.log(effect.values) if key.endswith("ratio") else effect.values).ravel()
     flagged = np.flatnonzero((p_value.values.ravel() <= result.attrs["alpha"]) & ~np.isnan(size))
-    largest = []
+    largest, coords = [], result[key].coords.variables if flagged.size else {}
     for index in flagged[np.argsort(-size[flagged])[:LISTED]]:
         position = dict(zip(effect.dims, np.unravel_index(index, effect.shape), strict=True))
-        item = effect.isel(position)
-        where = {
-            str(name): _text(np.asarray(label)) for name, label in (position | dict(item.coords)).items()
-        }
-        largest.append({"where": where, "value": item.item(), "p_value": p_value.isel(position).item()})
-    units = effect.attrs["units"]
-    return {"count": flagged.size, "of": int(p_value.count()), "units": units, "largest": largest}
+        labels = {name: v.values[tuple(position[dim] for dim in v.dims)] for name, v in coords.items()}
+        where = {str(name): _text(np.asarray(label)) for name, label in (position | labels).items()}
+        value, p = (float(each.values.flat[index]) for each in (effect, p_value))
+        largest.append({"where": where, "value": value, "p_value": p})
+    compared = int(np.isfinite(p_value.values).sum())
+    return {"count": flagged.size, "of": compared, "units": effect.attrs["units"], "largest": largest}
 
 
 def _text(label: np.ndarray) -> str:
@@ -74,7 +73,7 @@ def describe(result: xr.Dataset) -> str:
     if "reason" in found:
         lines.append(found["reason"])
     if "pca_rule_fails" in found:
-        lines.append(f"PyCECT's rule at its fixed limit: {'fail' if found['pca_rule_fails'] else 'pass'}")
+        lines.append(f"PyCECT's rule at its limit: {'fail' if found['pca_rule_fails'] else 'pass'}")
     variables = found["variables"]
     differing = [entry for entry in variables if entry["p_value"] <= found["alpha"]]
     lines.append(f"Variables that differ: {len(differing)} of {len(variables)}")
@@ -83,6 +82,10 @@ def describe(result: xr.Dataset) -> str:
         lines += [_line(kind, flagged) for kind, flagged in entry["flagged"].items() if flagged["count"]]
     if rest := differing[LISTED:]:
         lines.append(f"Also: {', '.join(entry['name'] for entry in rest)}")
+    if found.get("relations_p_value", 1) <= found["alpha"]:
+        furthest = sorted(variables, key=lambda entry: -entry["out_of_line"])[:LISTED]
+        named = ", ".join(f"{entry['name']} ({entry['out_of_line']:.1f}σ)" for entry in furthest)
+        lines.append(f"Furthest from what the other variables imply: {named}")
     if gaps := [f"{v['share_compared']:.1%} of {v['name']}" for v in variables if v["share_compared"] < 1]:
         lines.append(f"Some runs have gaps. Compared only: {', '.join(gaps)}")
     return "\n".join(lines)

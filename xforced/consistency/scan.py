@@ -1,6 +1,5 @@
 """Scan a variable at every scale, keeping both the evidence and where it lies."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from xforced.consistency import multiscale
 from xforced.consistency.layers import Layer
 from xforced.consistency.multiscale import TIME_MEAN_WEIGHT, Fit, View
-from xforced.consistency.permutation import standardise
+from xforced.consistency.permutation import Contrasts, standardise
+from xforced.consistency.relations import Relations, whiten
 
 PATCHES_PER_STEP = 40
 
@@ -32,12 +32,15 @@ class Family:
 class Scan:
     """What one variable shows under every labelling. Call `add` with each of its levels."""
 
-    contrast: np.ndarray  # (labelling, run)
+    contrast: Contrasts
     shape: tuple[int, ...]  # level, step, cell
     months: np.ndarray | None = None
     regions: np.ndarray | None = None  # (region, cell) weights
     fits: dict[str, Fit] = field(default_factory=dict)
     families: dict[str, Family] = field(default_factory=dict)
+    means: list[np.ndarray] = field(
+        default_factory=list
+    )  # (run, item): each level's mean, or its unplaced values
 
     def add(self, level: int, layer: Layer) -> None:
         """Fit every view of a layer, and run the local tests."""
@@ -63,6 +66,8 @@ class Scan:
             shift = np.subtract(*self._sides(domain))[steps] / layer.coverage[steps]
             fits["steps"] = self._test("step_difference", level, steps, self.shape[1], broad, shift)
         multiscale.add_fits(self.fits, fits.items())
+        items = slice(-layer.patches.area.size, None) if layer.patches.centres is None else slice(1)
+        self.means.append(standardise(series[:, :, items, 0].mean(axis=1) * layer.mean.any()))
 
     def _test(
         self,
@@ -77,18 +82,18 @@ class Scan:
         """Test each item by the strongest of its (run, item, ...) features, and record it in its family."""
         if name not in self.families:
             empty = np.full((2, self.shape[0], size), np.nan)
-            self.families[name] = Family(empty[0], empty[1], np.zeros(len(self.contrast)))
+            self.families[name] = Family(empty[0], empty[1], np.zeros(self.contrast.count))
         family = self.families[name]
         view = View(name, standardise(features.reshape(len(features), -1)), weight)
         fit = Fit.of(view, self.contrast)
         family.effect[level, items] = effect
-        correlation = np.abs(self.contrast[0] @ view.features).reshape(features.shape[1:])
+        correlation = np.abs(self.contrast.real @ view.features).reshape(features.shape[1:])
         family.correlation[level, items] = correlation.max(axis=tuple(range(1, correlation.ndim)))
         family.strongest = np.maximum(family.strongest, fit.correlation)
         return fit
 
     def _sides(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        is_test = self.contrast[0] > 0
+        is_test = self.contrast.is_test
         return values[is_test].mean(axis=0), values[~is_test].mean(axis=0)
 
     def _ratio(self, variance: np.ndarray) -> np.ndarray:
@@ -96,17 +101,27 @@ class Scan:
         return test / np.where(trusted > 0, trusted, np.nan)
 
 
-def combine(scans: Sequence[Scan]) -> tuple[np.ndarray, np.ndarray]:
-    """The default statistic (labelling,), and the evidence of each variable alone (variable, labelling).
+class Evidence:
+    """Combines the scans of all variables, which it need not keep."""
 
-    The variables are also fitted together, which finds small changes in many and broken links between them.
-    """
-    contrast = scans[0].contrast
-    each = np.array([multiscale.evidence(scan.fits, contrast) for scan in scans])
-    if len(scans) == 1:
-        return each[0], each
-    pooled: dict[str, Fit] = {}
-    for scan in scans:
-        multiscale.add_fits(pooled, scan.fits.items())
-    scores = np.vstack([multiscale.evidence(pooled, contrast), each])
-    return multiscale.soft_maximum(scores, np.array([len(scans)] + [1.0] * len(scans))), each
+    def __init__(self, contrast: Contrasts) -> None:
+        self.contrast = contrast
+        self.of_each: list[np.ndarray] = []
+        self._pooled: dict[str, Fit] = {}
+        self._means: list[np.ndarray] = []
+
+    def add(self, scan: Scan) -> None:
+        self.of_each.append(multiscale.evidence(scan.fits, self.contrast))
+        multiscale.add_fits(self._pooled, scan.fits.items())
+        self._means.append(np.hstack(scan.means))
+
+    def combine(self) -> tuple[np.ndarray, Relations | None]:
+        """The default statistic (labelling,), and the relations between the means if there are several.
+
+        The variables are also fitted together, which finds small changes in many.
+        """
+        count, relations = len(self.of_each), whiten(self._means, self.contrast)
+        joint = [multiscale.evidence(self._pooled, self.contrast)] if count > 1 else []
+        joint += [] if relations is None else [multiscale.scaled(relations.statistics[None])[0]]
+        weights = np.array([count] * len(joint) + [1.0] * count)
+        return multiscale.soft_maximum(np.array(joint + self.of_each), weights), relations

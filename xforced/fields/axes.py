@@ -31,6 +31,14 @@ _NAMES = {
         "loncell",
     ),
 }
+_UNITS = {  # the spellings that CF allows
+    axis: {
+        stem + end
+        for stem in ("degree", "degrees")
+        for end in (f"_{way}", f"_{way[0].upper()}", way[0].upper())
+    }
+    for axis, way in (("latitude", "north"), ("longitude", "east"))
+}
 _TIME_NAMES = ("time", "year", "years", "valid_time", "date", "t", "time_counter")
 _VERTICAL_NAMES = (
     r"p?lev(el)?s?|pressure(_level)?|isobaricinhpa|height|altitude|depth[tuvw]?|olevel|z|zlev|z_t"
@@ -43,14 +51,14 @@ _NOT_GEOGRAPHIC = ("grid_", "projection_")
 
 
 def _is_horizontal(name: Hashable, variable: xr.Variable, axis: Horizontal) -> bool:
-    from cf_xarray.criteria import coordinate_criteria
-
     attrs = {key: value for key, value in variable.attrs.items() if isinstance(value, str)}
     if attrs.get("standard_name", "").startswith(_NOT_GEOGRAPHIC) or "rotated" in attrs.get("long_name", ""):
         return False
     return (
         str(name).lower() in _NAMES[axis]
-        or any(attrs.get(key) in values for key, values in coordinate_criteria[axis].items())
+        or axis in (attrs.get("standard_name"), attrs.get("long_name"))
+        or attrs.get("units") in _UNITS[axis]
+        or attrs.get("_CoordinateAxisType") == axis[:3].title()
         or (attrs.get("axis") == "YX"[axis == "longitude"] and attrs.get("units", "").startswith("degree"))
     )
 
@@ -63,11 +71,11 @@ def find_horizontal(
     True positions in two dimensions beat nominal axes. Staggered grids have several, so
     `listed`, the variable's CF `coordinates`, takes precedence.
     """
-    bounds = {bounds_name(variable) for variable in ds.variables.values()}
+    bounds, dims = {bounds_name(variable) for variable in ds.variables.values()}, set(dims)
     found = [
         name
         for name, variable in ds.variables.items()
-        if variable.dims and set(variable.dims) <= set(dims) and name not in bounds
+        if variable.dims and dims.issuperset(variable.dims) and name not in bounds
         if _is_horizontal(name, variable, axis)
     ]
     return max(

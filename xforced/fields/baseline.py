@@ -12,7 +12,14 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields.field import Field, read_field
 from xforced.fields.metadata import coords_without, inherited, with_history
-from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, stored_as_series, useful_threads
+from xforced.fields.storage import (
+    chunk_as_stored,
+    empty_like,
+    evenly_chunked,
+    on_disk,
+    stored_as_series,
+    useful_threads,
+)
 from xforced.fields.time import averaging
 from xforced.fields.time.dates import month_lengths
 from xforced.fields.time.periods import period_ends
@@ -75,10 +82,13 @@ def anomalies(field: Field, reference_period: Any = None, step: TimeStep = YEAR)
     in_reference = reference_years(years, reference_period)
 
     data = field.data
-    awkward = on_disk(data) and (time.step == "day" or stored_as_series(data, time.dim))
+    source = data.variable
+    unread = on_disk(source)
+    awkward = unread and (time.step == "day" or stored_as_series(source, time.dim))
     if awkward:
-        data = chunk_as_stored(data, time.dim, field.grid.dims)
-    source = data.variable.transpose(time.dim, ...) if not on_disk(data) else data.variable
+        data = data.copy(deep=False, data=chunk_as_stored(source, time.dim, field.grid.dims))
+    if awkward or not unread:
+        source = data.variable.transpose(time.dim, ...)
     possible = possible_values(data, source.get_axis_num(field.grid.dims), time.step not in ("month", "day"))
     values, rows = _means(source, time, chosen, step, possible)
     values = averaging.departures(
@@ -125,7 +135,7 @@ def _means(
     values: Any = _TimeFirst(source, time.dim, possible)
     if source.chunks:
         floats = source.data.astype(np.promote_types(source.dtype, np.float32))
-        values = floats.map_blocks(possible, meta=floats._meta)
+        values = floats.map_blocks(possible, meta=empty_like(floats))
     if time.step == "day":
         needed = averaging.MIN_COVERAGE * month_lengths(slots - step.shift, time.calendar) / time.days[0]
         values, slots = averaging.monthly_means(values, slots, needed), np.unique(slots)
@@ -134,7 +144,7 @@ def _means(
     present = np.unique(slots // 12)
     if time.step in ("month", "day"):
         months = 12 * present[:, None] + np.arange(12) - step.shift
-        threads = useful_threads(source.nbytes) if source._in_memory else 1
+        threads = 1 if source.chunks or on_disk(source) else useful_threads(source.nbytes)
         values = averaging.annual_means(
             values, slots, month_lengths(months, time.calendar) * step.holds(months), threads
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from functools import reduce
 
 import xarray as xr
@@ -21,7 +21,7 @@ from xforced.fields.axes import (
 )
 from xforced.fields.metadata import PACKING
 from xforced.fields.space.grid import Grid, read_grid
-from xforced.fields.storage import chunk_as_stored, on_disk
+from xforced.fields.storage import chunk_as_stored, on_disk, sample
 from xforced.fields.time.timeaxis import TimeAxis, read_time
 
 
@@ -82,7 +82,7 @@ def read_field(
         ds = obj.to_dataset(name=name)
     else:
         ds, name = obj, choose_variable(obj, variable)
-    ds = with_true_coordinates(_without_pint(ds), name)
+    ds = with_true_coordinates(as_plain_numbers(ds, [name]), name)
     data = ds[name]
     if data.dtype.kind not in "fiub":
         raise InputError(f"The values are of type {data.dtype}. Pass a field of real numbers.")
@@ -98,26 +98,29 @@ def read_field(
         time_name = None
     time = read_time(ds, time_name, name) if dated and time_name is not None else None
 
-    if any(key in data.attrs for key in PACKING):
-        unpacked = xr.decode_cf(xr.Dataset({name: data.variable}), decode_times=False, decode_timedelta=False)
-        data = unpacked.assign_coords(data.coords)[name]
     if missing := {k: v for k, v in grid.coords.items() if k not in data.coords or data[k].chunks}:
         data = data.assign_coords(missing)
-    if "expver" in data.dims and on_disk(data):
-        data = chunk_as_stored(data, None if time_name is None else data[time_name].dims[0], grid.dims)
+    if "expver" in data.dims and on_disk(data.variable):
+        time_dim = None if time_name is None else data[time_name].dims[0]
+        data = data.copy(deep=False, data=chunk_as_stored(data.variable, time_dim, grid.dims))
     data = merge_expver(data)
     data.name = obj.name if isinstance(obj, xr.DataArray) else name
     return Field(data, grid, time, _cell_bounds(ds, grid))
 
 
-def _without_pint(ds: xr.Dataset) -> xr.Dataset:
-    """Move the units of pint quantities to the attributes, since reading their values would strip them."""
+def as_plain_numbers(ds: xr.Dataset, names: Collection[Hashable]) -> xr.Dataset:
+    """Unpack these variables, and move their pint units and those of the coordinates to the attributes."""
+    labels = [name for name in ds.coords if name not in ds.xindexes]
     plain = {
         name: xr.Variable(v.dims, v.data.magnitude, v.attrs | {"units": str(v.data.units)})
-        for name, v in ds.variables.items()
-        if hasattr(v._data, "magnitude")
+        for name in (*names, *labels)
+        if hasattr(sample(v := ds.variables[name]), "magnitude")
     }
-    return ds.assign(plain) if plain else ds
+    ds = ds.assign(plain) if plain else ds
+    packed = {name: ds.variables[name] for name in names if ds.variables[name].attrs.keys() & PACKING}
+    if not packed:
+        return ds
+    return ds.assign(xr.decode_cf(xr.Dataset(packed), decode_times=False, decode_timedelta=False).variables)
 
 
 def merge_expver(data: xr.DataArray) -> xr.DataArray:

@@ -58,11 +58,15 @@ def regrid(
     dtype = _result_type(data)
 
     longest = max(others, key=lambda dim: data.sizes[dim], default=None)
-    if data.chunks or (on_disk(data) and stored_as_series(data, longest)):
-        lazy = data if data.chunks else chunk_as_stored(data, longest, old.dims)
-        values = _move_chunks(lazy.variable.transpose(*others, *old.dims).data, move, old, new, dtype)
+    if data.chunks or (on_disk(data.variable) and stored_as_series(data.variable, longest)):
+        lazy = (
+            data.variable
+            if data.chunks
+            else xr.Variable(data.dims, chunk_as_stored(data.variable, longest, old.dims))
+        )
+        values = _move_chunks(lazy.transpose(*others, *old.dims).data, move, old, new, dtype)
         values = values if data.chunks else values.compute()
-    elif on_disk(data) and longest is not None:
+    elif on_disk(data.variable) and longest is not None:
         values = np.empty([data.sizes[dim] for dim in others] + list(new.shape), dtype)
         count = max(1, 2**22 * data.sizes[longest] // max(data.nbytes, 1))
         for start in range(0, data.sizes[longest], count):

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import os
-import sys
 from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+CHUNK_BYTES = 2**26
+
 
 def load_labels(variable: xr.Variable) -> np.ndarray:
     """The values of a coordinate or its bounds, read in this thread unless a cluster holds them."""
     if variable.chunks is None:
         return variable.values
-    distributed = sys.modules.get("distributed")
-    on_cluster = distributed is not None and distributed.futures_of(variable.data)
+    from dask.base import get_scheduler
+
+    # Only a client's arrays can hold its futures, which no other scheduler can read.
+    client = getattr(get_scheduler(), "__self__", None)
+    on_cluster = client is not None and client.futures_of(variable.data)
     return variable.compute(scheduler=None if on_cluster else "synchronous").values
 
 
@@ -31,26 +36,41 @@ def useful_threads(nbytes: int) -> int:
     return min(os.cpu_count() or 1, 4, 1 + nbytes // 2**25)
 
 
-def on_disk(data: xr.DataArray) -> bool:
+def empty_like(array: Any, dtype: Any = None) -> np.ndarray:
+    """The `meta` that spares dask from calling a function to learn what it returns."""
+    return np.empty((0,) * array.ndim, dtype or array.dtype)
+
+
+def sample(variable: xr.Variable) -> Any:
+    """An empty array of the kind that the variable holds, got without reading it."""
+    return variable[(slice(0),) * variable.ndim].data
+
+
+def on_disk(variable: xr.Variable) -> bool:
     """Whether the array was opened without dask and has not been read yet."""
-    return data.chunks is None and not data.variable._in_memory
+    if variable.chunks is not None or not variable.encoding or not variable.ndim:
+        return False
+    # Slices of an array in memory are views of it, whereas each read makes a new array.
+    first, second = sample(variable), sample(variable)
+    return getattr(first, "base", None) is None or first.base is not second.base
 
 
-def stored_as_series(data: xr.DataArray, dim: Hashable) -> bool:
+def stored_as_series(variable: xr.Variable, dim: Hashable) -> bool:
     """Whether reading a year along `dim` would decompress many other years too."""
-    return data.encoding.get("preferred_chunks", {}).get(dim, 1) > 12
+    return variable.encoding.get("preferred_chunks", {}).get(dim, 1) > 12
 
 
-def chunk_as_stored(data: xr.DataArray, time_dim: Hashable, grid_dims: Collection[Hashable]) -> xr.DataArray:
-    """Wrap an array on disk in dask, one record a chunk, in pieces that are cheap to read."""
-    stored = data.encoding.get("preferred_chunks", {})
-    chunks = {dim: -1 if dim in grid_dims else stored.get(dim, 1) for dim in data.dims}
-    if stored_as_series(data, time_dim):
-        chunks |= {dim: stored.get(dim, -1) for dim in grid_dims}
-    if time_dim in data.dims:
-        step_bytes = data.dtype.itemsize * np.prod(
-            [data.sizes[dim] if size == -1 else size for dim, size in chunks.items() if dim != time_dim]
-        )
-        unit = stored[time_dim] if stored_as_series(data, time_dim) else 12
-        chunks[time_dim] = unit * max(1, int(2**26 // (step_bytes * unit)))
-    return data.copy(deep=False, data=data.variable.chunk(chunks).data)
+def chunk_as_stored(variable: xr.Variable, time_dim: Hashable, grid_dims: Collection[Hashable]) -> Any:
+    """An array on disk as a dask array, one record a chunk, in pieces that are cheap to read."""
+    import dask.array as da
+
+    stored, sizes = variable.encoding.get("preferred_chunks", {}), variable.sizes
+    chunks = {dim: size if dim in grid_dims else stored.get(dim, 1) for dim, size in sizes.items()}
+    if as_series := stored_as_series(variable, time_dim):
+        chunks |= {dim: stored.get(dim, sizes[dim]) for dim in grid_dims}
+    if time_dim in sizes:
+        step_bytes = variable.dtype.itemsize * math.prod(chunks[dim] for dim in sizes if dim != time_dim)
+        unit = stored[time_dim] if as_series else 12
+        chunks[time_dim] = unit * max(1, CHUNK_BYTES // max(step_bytes * unit, 1))
+    meta = empty_like(variable)
+    return da.from_array(variable, tuple(chunks.values()), name=False, asarray=True, fancy=False, meta=meta)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +11,7 @@ import safetensors.torch
 from torch import Tensor
 
 from xforced.errors import InputError
+from xforced.writing import replacing
 
 
 class Format(NamedTuple):
@@ -50,14 +49,6 @@ class Format(NamedTuple):
 
 def write(path: Path, content: bytes) -> Path:
     """Replace `path` in one move, so that a kill leaves the old content or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
     return path

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +28,7 @@ from xforced.methods.regression import mean_present
 from xforced.train import sharing
 from xforced.train.ensembles import Joined
 from xforced.train.runs import Run
+from xforced.writing import remove_partials, replacing
 
 FORMAT_VERSION = 1
 
@@ -100,9 +100,9 @@ def prepare(ensemble: Joined, layout: Layout, folder: Path) -> None:
     """Fill `folder`, whole or not at all, holding one member in memory at a time."""
     if folder.exists():
         return
-    partial = folder.with_suffix(".partial")
-    partial.mkdir(parents=True, exist_ok=True)
-    try:
+    remove_partials(folder)
+    with replacing(folder) as partial:
+        partial.mkdir()
         spans = []
         for number, (member, runs) in enumerate(ensemble.members.items()):
             try:
@@ -112,9 +112,6 @@ def prepare(ensemble: Joined, layout: Layout, folder: Path) -> None:
             record.tofile(partial / f"{number}.f32")
             spans.append(years)
         _summarise(ensemble, layout, partial, spans)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _read_member(runs: list[Run], layout: Layout) -> tuple[np.ndarray, np.ndarray]:

@@ -11,11 +11,11 @@ from typing import Any
 import xarray as xr
 from dask.base import tokenize
 
-from xforced.archive.identity import Kind, variant_of
 from xforced.archive.pieces import EXPERIMENT, Piece, find_files, read_piece
 from xforced.errors import InputError
 from xforced.fields import Field, Quantity, find_member_dim, identify_quantity, open_run, read_field
 from xforced.fields.axes import field_names
+from xforced.fields.files.identity import Kind, variant_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ def _split(
     for index, member in enumerate(members):
         data = dataset.isel(dict.fromkeys(singletons, 0) | ({dim: index} if dim else {}), drop=True)
         data = data.drop_attrs(deep=False)
-        data.set_close(obj._close if piece else None)
+        data.set_close(obj.close if piece else None)
         yield Run(
             data,
             identify_quantity(field.data),

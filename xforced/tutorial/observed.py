@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import gzip
 import os
-import tempfile
 import zlib
 from pathlib import Path
 
 import netCDF4
 import pooch
 import xarray as xr
+
+from xforced.writing import replacing
 
 GISTEMP_URL = "https://data.giss.nasa.gov/pub/gistemp/gistemp1200_GHCNv4_ERSSTv5.nc.gz"
 
@@ -38,9 +39,7 @@ def gistemp(refresh: bool = False, url: str = GISTEMP_URL, cache: str | Path | N
     path = folder / pooch.utils.unique_file_name(url)
     if path.exists() and not refresh:
         return _read(path, url)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as staging:
-        received = Path(staging, path.name)
+    with replacing(path) as received:
         try:
             pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, str(received), None)
         except OSError as error:
@@ -48,9 +47,7 @@ def gistemp(refresh: bool = False, url: str = GISTEMP_URL, cache: str | Path | N
                 f"Could not download {url} ({type(error).__name__}). Download it on a machine with network "
                 f"access and save it as {path}, or use xforced.tutorial.ensemble(), which needs no network."
             ) from error
-        dataset = _read(received, url)
-        received.replace(path)
-    return dataset
+        return _read(received, url)
 
 
 def _read(path: Path, url: str) -> xr.Dataset:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -18,10 +18,10 @@ from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates
 from xforced.fields.field import merge_expver, read_field
 from xforced.fields.files.joining import join_pieces, map_dates, with_dates
 from xforced.fields.metadata import unpacked
-from xforced.fields.storage import chunk_as_stored
+from xforced.fields.storage import chunk_as_stored, empty_like
 from xforced.fields.time.dates import GREGORIAN, calendar_of
 from xforced.fields.time.timeaxis import with_stamp_note
-from xforced.fields.values.possible import ANYTHING, Possible, valid_range
+from xforced.fields.values.possible import ANYTHING, VALID_ATTRS, Possible, valid_range
 
 PathLike = str | os.PathLike[str]
 
@@ -32,7 +32,9 @@ _OTHER_FORMATS = {
 }
 
 
-def open_run(paths: PathLike | Iterable[PathLike], variable: str | None = None) -> xr.Dataset:
+def open_run(
+    paths: PathLike | Iterable[PathLike], variable: str | None = None, *, chunked: bool = True
+) -> xr.Dataset:
     """Open the pieces of one run lazily and join them in order of time.
 
     Each piece is unpacked and dated by its own attributes, including units and calendars that xarray refuses.
@@ -40,7 +42,8 @@ def open_run(paths: PathLike | Iterable[PathLike], variable: str | None = None) 
 
     Args:
         paths: NetCDF files, zarr stores or glob patterns, in any order.
-        variable: The only field to keep. This is much faster for history files, which hold hundreds.
+        variable: The only field to keep.
+        chunked: False leaves the fields of a single file out of dask, which is faster if there are many.
 
     Raises:
         InputError: If the pieces overlap in time, or differ in model, member, variables, units, grid,
@@ -55,7 +58,8 @@ def open_run(paths: PathLike | Iterable[PathLike], variable: str | None = None) 
                     f"{path.name} has no variables at its top level. If they are in a group, open it with "
                     "xarray.open_dataset(group=...), and save that or use the accessor."
                 )
-        pieces = {str(path): _normalised(_only(source, variable)) for path, source in sources.items()}
+        chunked |= len(sources) > 1
+        pieces = {str(path): _normalised(_only(ds, variable), chunked) for path, ds in sources.items()}
         run = join_pieces(pieces) if len(pieces) > 1 else next(iter(pieces.values()))
         run = _finish_dates(run)
         opened.pop_all()
@@ -116,20 +120,33 @@ def _only(source: xr.Dataset, variable: str | None) -> xr.Dataset:
     return source.drop_vars(timed - {variable, find_bounds(source, time) if time in source.coords else None})
 
 
-def _normalised(source: xr.Dataset) -> xr.Dataset:
+def _normalised(source: xr.Dataset, chunked: bool) -> xr.Dataset:
     """One piece, with dates decoded, fields in dask, and no packing left to corrupt a saved copy."""
-    ds, time = with_dates(source).copy(), find_time(source)
+    ds, time = with_dates(source), find_time(source)
+    time_dim = None if time is None else ds[time].dims[0]
+    grid_dims: dict[Hashable, tuple[str, ...]] = {}
+    fields = {}
+    is_plain = "expver" not in ds.dims and not any(
+        v.attrs.keys() & VALID_ATTRS for v in ds.variables.values()
+    )
+    if is_plain and not chunked:
+        return ds.copy()
     for name in field_names(source):
-        ds = with_true_coordinates(ds, name)
-        time_dim = None if time is None else ds[time].dims[0]
-        data = chunk_as_stored(ds[name], time_dim, read_field(ds, name, dated=False, gridded=False).grid.dims)
-        if (declared := Possible(*valid_range(ds[name]))) != ANYTHING:
-            floats = data.data.astype(np.promote_types(data.dtype, np.float32))
-            data = data.copy(data=floats.map_blocks(declared, meta=floats._meta))
-        data = merge_expver(data)
-        listed = {key: value for key, value in ds[name].encoding.items() if key == "coordinates"}
-        ds[name] = xr.Variable(data.dims, data.data, unpacked(data.attrs), listed)
-    return ds.drop_vars("expver", errors="ignore")
+        stored = ds.variables[name]
+        declared = Possible(*valid_range(stored))
+        listed = {key: value for key, value in stored.encoding.items() if key == "coordinates"}
+        if (layout := (stored.dims, *listed.values())) not in grid_dims:
+            ds = with_true_coordinates(ds, name)
+            grid_dims[layout] = read_field(ds, name, dated=False, gridded=False).grid.dims
+        values = chunk_as_stored(stored, time_dim, grid_dims[layout])
+        if declared != ANYTHING:
+            floats = values.astype(np.promote_types(stored.dtype, np.float32))
+            values = floats.map_blocks(declared, meta=empty_like(floats))
+        field = xr.Variable(stored.dims, values)
+        if "expver" in stored.dims:
+            field = merge_expver(xr.DataArray(field, {"expver": ds["expver"].variable})).variable
+        fields[name] = xr.Variable(field.dims, field.data, unpacked(stored.attrs), listed)
+    return ds.assign(fields).drop_vars("expver", errors="ignore")
 
 
 def _finish_dates(run: xr.Dataset) -> xr.Dataset:
@@ -140,7 +157,9 @@ def _finish_dates(run: xr.Dataset) -> xr.Dataset:
     stamps = run[time].values
     calendar, first = calendar_of(stamps), stamps.min().year
     if calendar in GREGORIAN and first > 1678 and stamps.max().year < 2261:
-        run = map_dates(run, time, xr.coding.times.cftime_to_nptime)
+        run = map_dates(
+            run, time, lambda dates: np.array([*map(str, dates.flat)], "M8[ns]").reshape(dates.shape)
+        )
     run = run.assign_coords({time: with_stamp_note(run[time], run)[time].variable})
     run[time].encoding = {"units": f"days since {first:04}-01-01", "calendar": calendar, "dtype": "float64"}
     return run

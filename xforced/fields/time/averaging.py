@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from xforced.fields.storage import empty_like
+
 MIN_COVERAGE = 0.7  # of a year's or month's days: nine months make a year, eight do not
 _FILL = 1e19  # undeclared fill values such as 1e20 and 9.97e36 lie beyond this
 _BLOCK_BYTES = 2**26
@@ -141,18 +143,18 @@ def annual_means(values: Any, slots: np.ndarray, lengths: np.ndarray, threads: i
     values, years = _rechunk_whole(values, slots // 12)
     axes = tuple(range(values.ndim))
     labels = (_along_time(slots, values), (0,), _along_time(step_weights, values), (0,))
-    parts = da.blockwise(_sum_years, axes, values, axes, *labels, meta=values._meta)
+    parts = da.blockwise(_sum_years, axes, values, axes, *labels, meta=empty_like(values))
 
     def part(index: int, rows: tuple[int, ...], dtype: Any) -> Any:
         chunks = (rows, *values.chunks[1:])
-        return parts.map_blocks(operator.itemgetter(index), chunks=chunks, meta=values._meta.astype(dtype))
+        return parts.map_blocks(operator.itemgetter(index), chunks=chunks, meta=empty_like(values, dtype))
 
     sums, bits = part(0, years, np.float32).rechunk({0: -1}), part(1, years, np.uint16).rechunk({0: -1})
     blocks = part(2, (12,) * len(years), np.float32)
     totals = blocks.reshape(len(years), 12, *values.shape[1:]).sum(axis=0, split_every=2)
     fill = partial(_fill_years, weights=weights)
     return da.blockwise(
-        fill, axes, sums, axes, bits, axes, totals, (-1, *axes[1:]), concatenate=True, meta=sums._meta
+        fill, axes, sums, axes, bits, axes, totals, (-1, *axes[1:]), concatenate=True, meta=empty_like(sums)
     )
 
 
@@ -171,7 +173,7 @@ def departures(
             departures, rows=rows, in_reference=in_reference, period=period, zero_is_gap=zero_is_gap
         )
         return whole.map_blocks(
-            task, chunks=(shape[:1], *whole.chunks[1:]), meta=whole._meta.astype(np.float32)
+            task, chunks=(shape[:1], *whole.chunks[1:]), meta=empty_like(whole, np.float32)
         )
 
     values = _floats(values)

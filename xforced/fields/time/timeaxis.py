@@ -122,7 +122,8 @@ def decoded(ds: xr.Dataset, name: Hashable) -> tuple[xr.Variable, xr.Variable | 
         values = load_labels(variable)
         if not holds_dates(variable):
             return values
-        return xr.coding.times.encode_cf_datetime(values, attrs["units"], "standard", np.dtype(float))[0]
+        encoding = {"units": attrs["units"], "calendar": "standard", "dtype": np.dtype(float)}
+        return xr.coders.CFDatetimeCoder().encode(xr.Variable(variable.dims, values, None, encoding)).values
 
     if holds_dates(time):
         # With no calendar named, xarray has assumed the standard one and the dates may have drifted.

@@ -89,14 +89,17 @@ def possible_values(data: xr.DataArray, map_axes: tuple[int, ...] = (), is_annua
     )
 
 
-def valid_range(data: xr.DataArray) -> tuple[float, float]:
+VALID_ATTRS = ("valid_range", "valid_min", "valid_max")
+
+
+def valid_range(data: xr.DataArray | xr.Variable) -> tuple[float, float]:
     """The range that a file declares, in unpacked values.
 
     Arithmetic leaves the attribute stale and drops the encoding, so it counts only while that is there.
     """
     attrs, encoding = data.attrs, data.encoding
     ends = attrs.get("valid_range", (attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)))
-    given = [np.asarray(attrs[key]) for key in ("valid_range", "valid_min", "valid_max") if key in attrs]
+    given = [np.asarray(attrs[key]) for key in VALID_ATTRS if key in attrs]
     if (
         not given
         or "dtype" not in encoding

@@ -1,0 +1,101 @@
+"""A modelling centre's real ensembles and its scale, for docs/pycect.md.
+
+XFORCED_DATA=... python -m benchmarks.centres [alarms] [scale]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from benchmarks import histories
+from benchmarks.pages import markdown, update_page
+from xforced.consistency import consistency_test, pca, pycect
+
+PAGE = Path(__file__).parents[1] / "docs" / "pycect.md"
+TESTS, TRUSTED, NULL_TRIALS, TRIALS = 3, 350, 300, 50
+FAINT = ["derecho", "config_epssm_perturb_-2.0", "config_zd_perturb_-3.0"]
+NO_EFFECT = [
+    "GNU",
+    "core_count",
+    "opt_level",
+    "single_precision",
+    "derecho_nofma",
+    "config_epssm_perturb_-3.0",
+]
+SIZES = [(200, 108, 866, 3), (20, 4, 48_602, 30), (100, 4, 48_602, 30)]  # runs, variables, columns, levels
+
+
+def cases(folder: Path) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
+    """The name, test runs and trusted runs of each trial."""
+    rng, cam = np.random.default_rng(0), pycect.table(folder / "cam_801_summary.nc").to_dataframe()
+    for trial in range(NULL_TRIALS):
+        runs = cam.iloc[rng.permutation(len(cam))].reset_index(drop=True)
+        test, trusted, chosen = runs[:TESTS], runs[TESTS : TESTS + TRUSTED], rng.permutation(cam.columns)
+        yield "CAM, unchanged", test, trusted
+        if trial < TRIALS:
+            shifted = {name: test[name] + rng.choice([-1, 1]) * cam[name].std() for name in chosen[:20]}
+            yield "CAM, 20 variables shifted by 1σ", test.assign(**shifted), trusted
+            swapped = {name: runs[name].to_numpy()[-TESTS:] for name in chosen[:10]}
+            yield "CAM, 10 variables taken from other runs", test.assign(**swapped), trusted
+    mpas = pycect.table(folder / "mpas_430_summary.nc").to_dataframe()
+    for change, runs in xr.load_dataset(folder / "mpas_changes.nc").to_dataframe().groupby("change"):
+        kind = (
+            "three faint" if change in FAINT else "six ineffective" if change in NO_EFFECT else "three plain"
+        )
+        for start in range(0, len(runs), TESTS):
+            yield f"MPAS, {kind} real changes", runs[start : start + TESTS], mpas
+
+
+def alarms(case: str, test: pd.DataFrame, trusted: pd.DataFrame) -> dict[str, object]:
+    rule, means = pca.Rule(26 if "MPAS" in case else 50), pd.concat([test, trusted]).to_numpy(float)
+    return {
+        "Case": case,
+        "Default": not consistency_test(test, trusted, permutations=399).consistent,
+        "PyCECT's rule": rule.failing_sigma(means, np.arange(len(means)) < TESTS) > pca.SIGMA,
+    }
+
+
+def alarm_table() -> str:
+    trials = pd.DataFrame([alarms(*case) for case in cases(Path(os.environ["XFORCED_DATA"]) / "consistency")])
+    return markdown(trials.groupby("Case").agg(lambda each: f"{each.sum()} of {len(each)}"), "Case")
+
+
+def timed(*arguments: object) -> str:
+    """The command's wall time, and the peak memory of its largest process."""
+    start = time.perf_counter()
+    child = subprocess.Popen(
+        [sys.executable, "-m", "xforced", *map(str, arguments)], stdout=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(child.pid, 0)
+    assert os.waitstatus_to_exitcode(status) in (0, 1)
+    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
+
+
+def scale_table() -> str:
+    rows = {}
+    for runs, *shape in SIZES:
+        with tempfile.TemporaryDirectory() as scratch:
+            trusted, test, summary = (Path(scratch, name) for name in ("trusted", "test", "summary.nc"))
+            histories.write(trusted, range(runs), *shape)
+            histories.write(test, range(runs, runs + TESTS), *shape)
+            rows["{} runs, {} variables, {:,} columns, {} levels".format(runs, *shape)] = {
+                "`summarise`": timed("summarise", trusted, "-o", summary, "--quiet"),
+                "Summary": f"{summary.stat().st_size / 1e6:.0f} MB",
+                "`check` of three runs": timed("check", "--trusted", summary, "--test", test, "--quiet"),
+            }
+    return markdown(pd.DataFrame(rows).T, "History files")
+
+
+if __name__ == "__main__":
+    makers = {"alarms": alarm_table, "scale": scale_table}
+    tables = {name: makers[name]() for name in sys.argv[1:] or makers}
+    print(*tables.values(), sep="\n\n")
+    update_page(PAGE, tables)
