@@ -160,6 +160,14 @@ def test_cesm1_without_aerosols_differs_most_in_the_north(data_dir):
     assert north > 1.5 * south > 0
 
 
+def test_relations_cost_a_single_run_nothing(make_runs, box):
+    for seed in range(4):
+        data = xr.Dataset({name: make_runs(members=20, seed=10 * seed + i) for i, name in enumerate("abc")})
+        test = data.isel(member=0)
+        test["a"] = test.a + 1.0 * box - 1.0 * box.roll(lon=12)
+        assert consistency_test(test, data.tail(member=19)).p_value == 0.05
+
+
 def test_a_broken_relation_is_found_and_its_variables_named():
     runs = table(members=103, variables=8)
     runs["twin"] = runs.v0 + 0.02 * table(members=103, seed=1).v0

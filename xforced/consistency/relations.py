@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xforced.consistency.multiscale import scaled
 from xforced.consistency.permutation import Contrasts
 
 MIN_RUNS_PER_COMPONENT = 2  # with fewer, whitening makes every split of the runs look alike
+OWN_WEIGHT = 0.5  # of each run's own length, which finds runs that break relations in different ways
 FAINTEST = 1e-5  # of the leading component: single-precision rounding lies below it
 
 
@@ -17,7 +19,7 @@ class Relations(NamedTuple):
     """What the whitened table of domain means shows."""
 
     statistics: np.ndarray
-    """(labelling,) the length of the test runs' whitened mean."""
+    """(labelling,) how long the test runs' whitened means are, together and each alone."""
     departures: np.ndarray
     """(variable,) standard errors between the test runs' mean and what the other variables imply."""
 
@@ -33,4 +35,6 @@ def whiten(means: Sequence[np.ndarray], contrast: Contrasts) -> Relations | None
     inverse = patterns[:kept] / singular[:kept, None]
     sizes = abs(scores[0] @ inverse) / np.linalg.norm(inverse, axis=0).clip(1e-12) * len(table) ** 0.5
     starts = np.cumsum([0, *(part.shape[1] for part in means[:-1])])
-    return Relations(np.linalg.norm(scores, axis=1), np.maximum.reduceat(sizes, starts))
+    own = np.square(runs[:, :kept]).sum(axis=1)
+    together, alone = scaled(np.array([np.linalg.norm(scores, axis=1), contrast @ (own - own.mean())]))
+    return Relations(together + OWN_WEIGHT * alone, np.maximum.reduceat(sizes, starts))

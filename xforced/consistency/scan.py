@@ -7,10 +7,11 @@ import numpy as np
 from xforced.consistency import multiscale
 from xforced.consistency.layers import Layer
 from xforced.consistency.multiscale import TIME_MEAN_WEIGHT, Fit, View
-from xforced.consistency.permutation import Contrasts, standardise
+from xforced.consistency.permutation import Contrasts, exceedance, standardise
 from xforced.consistency.relations import Relations, whiten
 
 PATCHES_PER_STEP = 40
+RELATIONS_HANDICAP = 0.1  # first place in the views is first of all, which a small ensemble needs
 
 
 @dataclass
@@ -120,8 +121,14 @@ class Evidence:
 
         The variables are also fitted together, which finds small changes in many.
         """
-        count, relations = len(self.of_each), whiten(self._means, self.contrast)
-        joint = [multiscale.evidence(self._pooled, self.contrast)] if count > 1 else []
-        joint += [] if relations is None else [multiscale.scaled(relations.statistics[None])[0]]
-        weights = np.array([count] * len(joint) + [1.0] * count)
-        return multiscale.soft_maximum(np.array(joint + self.of_each), weights), relations
+        count, statistics = len(self.of_each), self.of_each[0]
+        if count > 1:
+            together = multiscale.evidence(self._pooled, self.contrast)
+            statistics = multiscale.soft_maximum(
+                np.array([together, *self.of_each]), np.array([count] + [1] * count)
+            )
+        if (relations := whiten(self._means, self.contrast)) is None:
+            return statistics, None
+        # By rank, or one variable's rare event would outweigh any relation.
+        views, related = (-np.log(exceedance(each, each)) for each in (statistics, relations.statistics))
+        return np.maximum(views, related - RELATIONS_HANDICAP), relations
