@@ -17,7 +17,9 @@ import xarray as xr
 
 from benchmarks import histories
 from benchmarks.pages import markdown, update_page
-from xforced.consistency import consistency_test, pca, pycect
+from xforced.consistency import consistency_test
+from xforced.consistency.inputs import pycect
+from xforced.consistency.refitted import pca
 
 PAGE = Path(__file__).parents[1] / "docs" / "pycect.md"
 TESTS, TRUSTED, NULL_TRIALS, TRIALS = 3, 350, 300, 50

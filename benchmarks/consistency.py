@@ -19,7 +19,8 @@ from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.pages import markdown, update_page
-from xforced.consistency import consistency_test, pca
+from xforced.consistency import consistency_test
+from xforced.consistency.refitted import pca
 from xforced.fields import read_field
 from xforced.fields.regions import named_weights
 

@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 
 from xforced.fields import identify_quantity, read_field
-from xforced.methods.global_mean import GlobalMean
-from xforced.methods.regression import regress
+from xforced.methods.classical.global_mean import GlobalMean
+from xforced.methods.numerics.regression import regress
 
 
 def flat(data):

@@ -18,7 +18,7 @@ from recipes.sources import HELD_OUT, TEST_FAMILIES, Sources
 from recipes.surrogates.sampler import Surrogates
 from recipes.validation import validation_errors
 from xforced.networks import registry
-from xforced.networks.layers import DEGREES
+from xforced.networks.basis_unet.layers import DEGREES
 from xforced.networks.model import Model, build_network
 from xforced.networks.registry import DEFAULT
 from xforced.results import CALIBRATED

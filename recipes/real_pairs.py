@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from recipes.sources import GRID, Ensemble
+from recipes.sources import GRID, RealEnsemble
 from xforced.train.batch import Batch
 from xforced.train.masks import hide
 
@@ -11,7 +11,7 @@ from xforced.train.masks import hide
 class RealPairs:
     """Each record is one member, and its target is the mean of the others."""
 
-    def __init__(self, ensembles: list[Ensemble], device: torch.device) -> None:
+    def __init__(self, ensembles: list[RealEnsemble], device: torch.device) -> None:
         self.years = [torch.tensor(one.years, device=device) for one in ensembles]
         self.members = [
             torch.tensor(one.members, device=device).unflatten(2, GRID.shape) for one in ensembles

@@ -14,8 +14,8 @@ from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
 from xforced.forcing import AGENTS, TABLE
-from xforced.methods.regression import regress
-from xforced.methods.smoothing import spline
+from xforced.methods.numerics.regression import regress
+from xforced.methods.numerics.smoothing import spline
 
 FIT_YEARS = np.arange(1850, 2015)
 

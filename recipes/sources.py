@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xforced.fields import Grid, apply_weights, read_field, weights
-from xforced.networks.layers import DEGREES
+from xforced.networks.basis_unet.layers import DEGREES
 
 GRID = Grid.regular(DEGREES)
 TEST_FAMILIES = ("CESM/CCSM", "CanESM", "IPSL", "MIROC")
@@ -16,7 +16,7 @@ TEST_FAMILIES = ("CESM/CCSM", "CanESM", "IPSL", "MIROC")
 HELD_OUT = ("ACCESS", "HadGEM", "UKESM", "KACE", "MRI", "GISS", "PCM")
 
 
-class Ensemble(NamedTuple):
+class RealEnsemble(NamedTuple):
     name: str
     years: np.ndarray
     members: np.ndarray
@@ -52,17 +52,17 @@ class Sources:
         )
         return data[[not model.startswith(self.held_out) for model in data.model.values]]
 
-    def ensembles(self, held_out: bool = False) -> list[Ensemble]:
+    def ensembles(self, held_out: bool = False) -> list[RealEnsemble]:
         """The sea surface and land ensembles on one side of the split."""
         paths = sorted(self.folder.glob("*_ensembles/*.nc"))
         return [_read_ensemble(path) for path in paths if path.stem.startswith(self.held_out) == held_out]
 
-    def complete_ensembles(self) -> list[Ensemble]:
+    def complete_ensembles(self) -> list[RealEnsemble]:
         """PCM's, the only ones with complete fields. No network is shown their members, so they validate."""
         return [_read_ensemble(path) for path in sorted(self.folder.glob("pcm/*.nc"))]
 
 
-def _read_ensemble(path: Path) -> Ensemble:
+def _read_ensemble(path: Path) -> RealEnsemble:
     years, members = read_runs(path)
     name = f"{path.stem}_sst" if path.parent.name == "sst_ensembles" else path.stem
-    return Ensemble(name, years, members - members.mean(1, keepdims=True))
+    return RealEnsemble(name, years, members - members.mean(1, keepdims=True))

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from recipes.sources import GRID, Ensemble
+from recipes.sources import GRID, RealEnsemble
 from xforced.skill import relative_error
 
 RECENT_ERA = 1950
 
 
 @torch.no_grad()
-def validation_errors(network: nn.Module, ensembles: list[Ensemble]) -> dict[str, float]:
+def validation_errors(network: nn.Module, ensembles: list[RealEnsemble]) -> dict[str, float]:
     """The mean of error² / σ² in each kind of ensemble. Its inverse is in equivalent members."""
     device = next(network.parameters()).device
     errors = defaultdict(list)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xforced.networks.layers import ROWS
+from xforced.networks.basis_unet.layers import ROWS
 from xforced.train.masks import smooth_fields
 
 

@@ -15,7 +15,7 @@ from recipes.surrogates.regional import (
     volcanic_series,
 )
 from recipes.surrogates.spatial import kriging, region_means, sea_surface_modes
-from xforced.methods.regression import regress
+from xforced.methods.numerics.regression import regress
 
 SHARED_MODES = 10
 SEA_SURFACE_WEIGHT = 0.55

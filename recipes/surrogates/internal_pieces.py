@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from recipes.sources import GRID, Sources, read_runs
 from recipes.surrogates.regional import HISTORY, Regional
 from recipes.surrogates.spatial import SST_MODES, kriging, region_means, sea_surface_modes
-from xforced.methods.regression import regress
+from xforced.methods.numerics.regression import regress
 
 # A fit to one run takes slower variability with it.
 SLOWEST_TRUSTED_PERIOD = 45

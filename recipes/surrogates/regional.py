@@ -6,8 +6,8 @@ import numpy as np
 
 from recipes.sources import Sources
 from xforced import forcing
-from xforced.methods.regression import regress
-from xforced.methods.smoothing import spline
+from xforced.methods.numerics.regression import regress
+from xforced.methods.numerics.smoothing import spline
 
 YEARS = np.arange(1850, 2101)
 HISTORY = 165

@@ -5,18 +5,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from recipes.sources import GRID, Ensemble
+from recipes.sources import GRID, RealEnsemble
 from recipes.surrogates.dice import Dice, tensor
 from recipes.surrogates.internal_pieces import Internal
 from recipes.surrogates.spatial import nearness, sea_damping
 from xforced.fields.regions import land_fraction
-from xforced.networks.layers import COLUMNS, ROWS
+from xforced.networks.basis_unet.layers import COLUMNS, ROWS
 
 
 class Views:
     """Each view maps fields (sample, year, cell) linearly, so it treats a record and its parts alike."""
 
-    def __init__(self, internal: Internal, land_ensemble: Ensemble, device: torch.device) -> None:
+    def __init__(self, internal: Internal, land_ensemble: RealEnsemble, device: torch.device) -> None:
         self.area, self.land = tensor(GRID.area, device), tensor(land_fraction(GRID), device)
         self.lat = tensor(GRID.lat, device)
         dampings = [

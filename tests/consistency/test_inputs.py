@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from xforced.consistency import consistency_test, reading
+from xforced.consistency import consistency_test
+from xforced.consistency.inputs import reading
 from xforced.errors import InputError
 
 

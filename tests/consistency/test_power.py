@@ -11,7 +11,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from xforced.consistency import consistency_test, pca
+from xforced.consistency import consistency_test
+from xforced.consistency.refitted import pca
 from xforced.fields.regions import Box
 
 

@@ -8,7 +8,9 @@ import xarray as xr
 
 from benchmarks.histories import history
 from xforced.cli import main
-from xforced.consistency import consistency_test, pca, pycect
+from xforced.consistency import consistency_test
+from xforced.consistency.inputs import pycect
+from xforced.consistency.refitted import pca
 from xforced.errors import InputError
 
 NAMES = ["V0", "V1", "V2"]

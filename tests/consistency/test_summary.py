@@ -10,7 +10,8 @@ from distributed import Client
 
 from benchmarks import histories
 from xforced.cli import main
-from xforced.consistency import boxes, consistency_test, diagnostics, files, reading, summarise
+from xforced.consistency import consistency_test, diagnostics, summarise
+from xforced.consistency.inputs import boxes, files, reading
 from xforced.consistency.plot import plot_result
 from xforced.errors import InputError
 

@@ -1,27 +1,39 @@
+import doctest
 import inspect
-import re
-from pkgutil import resolve_name
+import pydoc
 
+import matplotlib.pyplot as plt
 import pytest
 import xarray as xr
 
 import xforced
-from xforced.accessor import DatasetAccessor
 
-METHODS = [name for name in dir(DatasetAccessor) if not name.startswith("_")]
+METHODS = [
+    (obj, name)
+    for obj in (xr.Dataset(), xr.DataTree())
+    for name in dir(obj.forced)
+    if not name.startswith("_")
+]
+NAMES = [f"{type(obj).__name__}.{name}" for obj, name in METHODS]
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_method_mirrors_the_function_that_it_names(name, monkeypatch):
-    method = getattr(DatasetAccessor, name)
-    target = re.search(r"See `(.+)`", method.__doc__)[1]
-    own, theirs = ([*inspect.signature(f).parameters.values()][1:] for f in (method, resolve_name(target)))
-    assert [(p.name, p.default) for p in own] == [(p.name, p.default) for p in theirs]
+@pytest.mark.parametrize(("obj", "name"), METHODS, ids=NAMES)
+def test_help_explains_every_argument(obj, name):
+    method = getattr(obj.forced, name)
+    shown = pydoc.render_doc(method, renderer=pydoc.plaintext)
+    assert [
+        each for each in inspect.signature(method).parameters if f"{each}: " not in shown.split("Args:")[1]
+    ] == []
+    assert f".forced.{name}(" in shown.split("Examples:")[1]
 
-    monkeypatch.setattr(target, lambda *args: args)
-    ds, own = xr.Dataset(), [p for p in own if p.kind != p.VAR_KEYWORD]
-    passed = getattr(ds.forced, name)(**{p.name: p.name for p in own})
-    assert passed[0] is ds and list(passed[1:]) == [p.name for p in own]
+
+@pytest.mark.parametrize(
+    "text", sorted({getattr(obj.forced, name).__doc__ for obj, name in METHODS}), ids=lambda t: t[:30]
+)
+def test_the_example_in_the_help_runs(text):
+    outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, "help", None, None))
+    plt.close("all")
+    assert outcome.attempted > outcome.failed == 0
 
 
 def test_submodules_load_on_first_use():

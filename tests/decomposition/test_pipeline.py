@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from xforced import InputError
 from xforced.methods import METHODS
-from xforced.methods.global_mean import GlobalMean
+from xforced.methods.classical.global_mean import GlobalMean
 
 PARTS = ["forced_response", "internal_variability", "forced_stderr"]
 CLASSICAL = [method for method in METHODS if method != "unet"]

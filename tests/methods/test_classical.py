@@ -3,7 +3,7 @@ import pytest
 
 from xforced import InputError
 from xforced.forcing import volcanic_response
-from xforced.methods import components
+from xforced.methods.numerics import components
 
 ALONE = ["polynomial", "lowpass", "global_mean", "lfca", "lim"]
 ALL = [*ALONE, "scaled_ensemble", "sn_patterns"]

@@ -4,7 +4,7 @@ import xarray as xr
 
 import xforced  # noqa: F401
 from xforced.fields import Grid
-from xforced.methods.detail import Scales
+from xforced.methods.neural.detail import Scales
 
 YEARS = np.arange(2015, 2075)
 RISE = np.linspace(-1.5, 1.5, len(YEARS))[:, None]

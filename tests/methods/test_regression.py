@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.interpolate import make_smoothing_spline
 
-from xforced.methods.gaps import area_mean
-from xforced.methods.regression import regress
-from xforced.methods.smoothing import spline, stiffness
+from xforced.methods.numerics.gaps import area_mean
+from xforced.methods.numerics.regression import regress
+from xforced.methods.numerics.smoothing import spline, stiffness
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)

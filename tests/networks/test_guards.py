@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from xforced.networks import registry
-from xforced.networks.anomalies import Anomalies
-from xforced.networks.conflicts import Conflicts
-from xforced.networks.layers import cell_area
-from xforced.networks.own_changes import find_changes
+from xforced.networks.basis_unet.anomalies import Anomalies
+from xforced.networks.basis_unet.conflicts import Conflicts
+from xforced.networks.basis_unet.layers import cell_area
+from xforced.networks.basis_unet.own_changes import find_changes
 from xforced.train.masks import hide, smooth_fields
 
 YEARS = torch.arange(1955, 2020)

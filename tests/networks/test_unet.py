@@ -5,9 +5,9 @@ from scipy.linalg import solve
 
 from xforced import forcing
 from xforced.networks import registry
-from xforced.networks.cells import fit_cells
-from xforced.networks.first_guess import COVARIATES, smooth
-from xforced.networks.layers import cell_area, cosines, fold, solve_positive, unfold
+from xforced.networks.basis_unet.cells import fit_cells
+from xforced.networks.basis_unet.first_guess import COVARIATES, smooth
+from xforced.networks.basis_unet.layers import cell_area, cosines, fold, solve_positive, unfold
 from xforced.networks.model import build_network
 from xforced.train.batch import Batch
 from xforced.train.masks import hide

@@ -9,7 +9,7 @@ from xforced.fields import Quantity
 from xforced.train import Ensemble
 from xforced.train.cache import Layout
 from xforced.train.pairs import Example, Pairs, assemble
-from xforced.train.paper import OrderedPairs
+from xforced.train.paper_recipe import OrderedPairs
 from xforced.train.validation import Validation, split
 
 CPU = torch.device("cpu")

@@ -13,8 +13,8 @@ from xforced.analysis.parts import Parts
 from xforced.analysis.regional import parts_of
 from xforced.fields.regions import Regions
 from xforced.fields.time.steps import SeasonLike
-from xforced.methods.regression import mean_present, regress
-from xforced.methods.smoothing import spline, stiffness
+from xforced.methods.numerics.regression import mean_present, regress
+from xforced.methods.numerics.smoothing import spline, stiffness
 
 # Slower change than this, in years, is taken as human unless an eruption or the Sun accounts for it.
 HUMAN_PERIOD = 60
@@ -41,6 +41,13 @@ def attribute(
 
     Returns:
         `anthropogenic` and `natural`, each with `_lower` and `_upper`, and `forced_response`, their sum.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> natural = result.forced.attribute("globe").natural
+        >>> natural.sel(time="1992").item() < 0  # after Pinatubo
+        True
     """
     parts, interval = parts_of(result, region, season), Interval(level)
     natural, doubts = natural_part(parts), parts.filtered_doubts(*natural_filter(parts))

@@ -11,7 +11,7 @@ from xforced.analysis.intervals import Interval
 from xforced.analysis.regional import parts_of
 from xforced.analysis.sums import split_sum
 from xforced.fields.regions import Regions
-from xforced.fields.time.periods import span
+from xforced.fields.time.periods import Period, span
 from xforced.fields.time.steps import SeasonLike
 
 MIN_COVERAGE = 0.25
@@ -19,8 +19,8 @@ MIN_COVERAGE = 0.25
 
 def change(
     result: xr.Dataset,
-    period: tuple[int, int] | int | None = None,
-    baseline: tuple[int, int] | int | None = None,
+    period: Period | int | None = None,
+    baseline: Period | int | None = None,
     region: Regions | None = None,
     level: float = 0.9,
     season: SeasonLike | None = None,
@@ -43,6 +43,13 @@ def change(
         `total_change`, which is the sum of `forced_change` and `internal_change`; `_lower` and `_upper` of
         those two; `change_stderr`, the standard error of both; and `prior_free_change`, the forced change
         that the record alone gives.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> change = result.forced.change(2020, baseline=(1951, 1980), region="land")
+        >>> change.forced_change.units
+        'K'
     """
     parts = parts_of(result, region, season)
     period, baseline = (

@@ -12,6 +12,7 @@ from xforced.analysis.trends import trend
 from xforced.decomposition import decompose
 from xforced.errors import InputError
 from xforced.fields.regions import Regions
+from xforced.fields.time.periods import Period
 
 METHODS = ("unet", "global_mean", "lfca", "lowpass", "linear")
 
@@ -19,7 +20,7 @@ METHODS = ("unet", "global_mean", "lfca", "lowpass", "linear")
 def compare(
     obj: xr.DataArray | xr.Dataset,
     methods: Sequence[str] | None = None,
-    period: tuple[int, int] | None = None,
+    period: Period | None = None,
     region: Regions | None = None,
     level: float = 0.9,
     **options: Any,
@@ -33,6 +34,12 @@ def compare(
         region: As for `regional_mean`. None gives maps.
         level: The probability that the interval holds the truth.
         **options: For `decompose`. One that only some methods have, such as `driver`, goes to those.
+
+    Examples:
+        >>> import xforced
+        >>> tas = xforced.tutorial.ensemble(members=1).tas.squeeze()
+        >>> tas.forced.compare(["unet", "lfca"], (1980, 2020), "arctic").estimator.values.tolist()
+        ['unet', 'lfca']
     """
     names = [methods] if isinstance(methods, str) else list(METHODS if methods is None else methods)
     own = {name: estimators.options_of(name) for name in names}

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.averaging import area_means
+from xforced.analysis.area_means import area_means
 from xforced.analysis.intervals import described
 from xforced.analysis.parts import Parts
 from xforced.fields import Grid, identify_quantity

@@ -17,9 +17,9 @@ from xforced.errors import InputError
 from xforced.fields import conversion_factor, with_history
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.regions import Region
-from xforced.fields.time.periods import span
+from xforced.fields.time.periods import Period, span
 from xforced.fields.time.steps import SeasonLike
-from xforced.methods.regression import mean_present
+from xforced.methods.numerics.regression import mean_present
 from xforced.results import POOLED_ATTR, SEALED_ATTR, SEASON_ATTR, Split
 from xforced.uncertainty.records import Axes, read_axes
 from xforced.uncertainty.seal import seal
@@ -29,7 +29,7 @@ def contrast(
     result: xr.Dataset,
     first: Region,
     second: Region,
-    period: tuple[int, int] | None = None,
+    period: Period | None = None,
     ratio: bool = False,
     level: float = 0.9,
     season: SeasonLike | None = None,
@@ -48,6 +48,12 @@ def contrast(
     Returns:
         For the difference, the variables of both `regional_mean` and `trend`. For the ratio, `total_ratio`
         and `forced_ratio`, whose `_lower` and `_upper` are infinite if the second's trend may be zero.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> result.forced.contrast("arctic", "globe", ratio=True).forced_ratio.item() > 1
+        True
     """
     labels = [
         each if isinstance(each, str) else name for each, name in ((first, "first"), (second, "second"))
@@ -109,6 +115,13 @@ def difference(result: xr.Dataset, other: xr.Dataset) -> xr.Dataset:
     Args:
         result: A whole decomposition, such as of a historical run.
         other: Another, such as of a run without aerosols.
+
+    Examples:
+        >>> import xforced
+        >>> first, second = (run.forced.decompose() for run in xforced.tutorial.ensemble(members=2).tas)
+        >>> gap = first.forced.difference(second).forced.trend(region="globe")
+        >>> gap.forced_trend_lower.item() < 0 < gap.forced_trend_upper.item()  # they share their forcing
+        True
     """
     (field, axes), (others, other_axes) = read_axes(result), read_axes(other)
     if field.grid.dims or others.grid.dims:

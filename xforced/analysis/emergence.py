@@ -12,7 +12,7 @@ from xforced.analysis.parts import Parts
 from xforced.analysis.regional import parts_of
 from xforced.errors import InputError
 from xforced.fields.regions import Regions
-from xforced.fields.time.periods import span
+from xforced.fields.time.periods import Period, span
 from xforced.fields.time.steps import SeasonLike
 
 
@@ -29,6 +29,12 @@ def variance_share(
 
     Returns:
         `forced_share`, from 0 to 1, with `_lower` and `_upper`.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> result.forced.variance_share("globe").forced_share.item() > 0.5
+        True
     """
     parts, interval = parts_of(result, region, season), Interval(level)
 
@@ -49,7 +55,7 @@ def variance_share(
 
 def signal_to_noise(
     result: xr.Dataset,
-    baseline: tuple[int, int] | None = None,
+    baseline: Period | None = None,
     region: Regions | None = None,
     level: float = 0.9,
     season: SeasonLike | None = None,
@@ -67,6 +73,12 @@ def signal_to_noise(
 
     Returns:
         `signal_to_noise`, with `_lower` and `_upper`. NaN where the baseline has no data.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> result.forced.signal_to_noise(baseline=(1950, 1979)).signal_to_noise.dims
+        ('time', 'lat', 'lon')
     """
     parts = parts_of(result, region, season)
     ratio, doubt, start = _ratio(parts, baseline)
@@ -77,7 +89,7 @@ def signal_to_noise(
 def time_of_emergence(
     result: xr.Dataset,
     threshold: float = 2.0,
-    baseline: tuple[int, int] | None = None,
+    baseline: Period | None = None,
     region: Regions | None = None,
     level: float = 0.9,
     season: SeasonLike | None = None,
@@ -97,6 +109,12 @@ def time_of_emergence(
     Returns:
         `time_of_emergence`, with `_lower` and `_upper`: a year, infinity where the signal has not emerged by
         the record's end, and NaN where there is no data.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> 1970 < result.forced.time_of_emergence(region="tropics").time_of_emergence.item() < 2020
+        True
     """
     if not threshold > 0:
         raise InputError(f"threshold is a number of standard deviations above 0, not {threshold}.")
@@ -123,7 +141,7 @@ def time_of_emergence(
     return parts.answer(variables, "time of emergence")
 
 
-def _ratio(parts: Parts, baseline: tuple[int, int] | None) -> tuple[xr.DataArray, Doubt, str]:
+def _ratio(parts: Parts, baseline: Period | None) -> tuple[xr.DataArray, Doubt, str]:
     """Signal-to-noise, the doubt of it, and the baseline in words."""
     if parts.time.step != "year":
         raise InputError("Signal-to-noise is of annual or seasonal means. Give season=, or use freq='year'.")

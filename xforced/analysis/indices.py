@@ -18,7 +18,7 @@ from xforced.fields.regions import BOXES, Box, named_weights
 from xforced.fields.time.steps import SeasonLike
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.fields.values.units import parse_units
-from xforced.methods.regression import mean_present
+from xforced.methods.numerics.regression import mean_present
 from xforced.uncertainty.modes import leading_vectors, sampled, space_modes, uniform_share, zero_gaps
 from xforced.uncertainty.records import Axes
 
@@ -70,6 +70,12 @@ def index(
 
     Returns:
         The index under its name, and with `_stderr`, `_lower` and `_upper`.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> list(result.forced.index("amv"))
+        ['amv', 'amv_lower', 'amv_upper', 'amv_stderr']
     """
     if name not in INDICES:
         raise InputError(f"Unknown index {name!r}. Choose one of: {', '.join(INDICES)}.")

@@ -31,6 +31,12 @@ def regional_mean(
     Returns:
         `forced_response` and `internal_variability`, each also with `_lower` and `_upper`; `forced_stderr`,
         which is the standard error of both; and `coverage`, the share of the region's area that has data.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> result.forced.regional_mean(["land", "arctic"]).forced_response.dims
+        ('region', 'time')
     """
     parts = parts_of(result, region, season)
     return parts.answer(series_variables(parts, Interval(level)), "area-weighted regional mean")

@@ -15,7 +15,7 @@ from xforced.errors import InputError
 from xforced.fields import with_history
 from xforced.fields.axes import Horizontal, find_horizontal, scalar_name
 from xforced.fields.flat import Operand, apply_flat
-from xforced.fields.time.periods import read_period, span
+from xforced.fields.time.periods import Period, read_period, span
 from xforced.fields.time.steps import SeasonLike
 from xforced.results import ANALYSIS_ATTR, FORMAT_ATTR, SEALED_ATTR
 from xforced.uncertainty.prior_free import slow_cosines
@@ -119,7 +119,9 @@ class Parts:
     def along_time(self, values: np.ndarray) -> xr.DataArray:
         return xr.DataArray(values, dims=self.time.dim)
 
-    def period(self, given: Any, default: tuple[int, int], shortest: int = 2) -> tuple[int, int]:
+    def period(
+        self, given: Period | int | None, default: tuple[int, int], shortest: int = 2
+    ) -> tuple[int, int]:
         """The years that the user gave, which the record must span, or else the default."""
         return default if given is None else read_period(given, self.years, shortest)
 

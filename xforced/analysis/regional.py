@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.averaging import area_means
+from xforced.analysis.area_means import area_means
 from xforced.analysis.intervals import described
 from xforced.analysis.parts import Parts
 from xforced.errors import InputError

@@ -14,7 +14,7 @@ from xforced.fields.time.averaging import MIN_COVERAGE
 from xforced.fields.time.periods import span
 from xforced.fields.time.selection import select
 from xforced.fields.time.steps import SeasonLike, TimeStep
-from xforced.methods.regression import mean_present
+from xforced.methods.numerics.regression import mean_present
 from xforced.results import SEALED_ATTR, SEASON_ATTR, Split
 from xforced.uncertainty.records import Axes, read_axes
 

@@ -15,7 +15,7 @@ from xforced.analysis.regional import parts_of
 from xforced.analysis.sums import split_sum
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.regions import Regions
-from xforced.fields.time.periods import span
+from xforced.fields.time.periods import Period, span
 from xforced.fields.time.steps import SeasonLike
 
 MIN_COVERAGE = 0.7
@@ -23,7 +23,7 @@ MIN_COVERAGE = 0.7
 
 def trend(
     result: xr.Dataset,
-    period: tuple[int, int] | None = None,
+    period: Period | None = None,
     region: Regions | None = None,
     level: float = 0.9,
     season: SeasonLike | None = None,
@@ -49,6 +49,13 @@ def trend(
         false discovery rate of 1 - `level`. The default method's estimate of global temperature has
         `models_trend`, the CMIP models' warming pattern scaled to the record, and `conflict`, by how many
         standard deviations of variability and of the models' spread `total_trend` exceeds it.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> trend = result.forced.trend((1980, 2020), region="globe")
+        >>> trend.forced_trend_lower.item() > 0  # surely a forced warming
+        True
     """
     parts = parts_of(result, region, season)
     period = parts.period(period, parts.years)

@@ -120,6 +120,7 @@ def decompose_files(
             outcomes.append(Outcome.failure(run.name, f"{target} is an input. Choose another output."))
         elif settled := job.settled():
             outcomes.append(settled)
+            job.remove_partials()
         else:
             jobs.append(job)
 

@@ -81,7 +81,7 @@ class Job:
 
     def remove_partials(self) -> None:
         """Clear away what a killed attempt left, but not what another command is writing."""
-        with suppress(filelock.Timeout), self._locked():
+        with suppress(OSError), self._locked():  # which includes a lock that is held
             writing.remove_partials(self.output)
 
     @contextmanager

@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 from pandas import MultiIndex
 
-from xforced.consistency.permutation import exceedance
-from xforced.consistency.reading import Plan
-from xforced.consistency.relations import Relations
-from xforced.consistency.scan import Family
+from xforced.consistency.inputs.reading import Plan
+from xforced.consistency.statistics.permutation import exceedance
+from xforced.consistency.statistics.relations import Relations
+from xforced.consistency.statistics.scan import Family
 from xforced.errors import InputError
 from xforced.fields import Grid
 from xforced.fields.regions import PAPER_REGIONS, Regions, named_weights

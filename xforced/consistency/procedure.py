@@ -12,14 +12,20 @@ import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from xforced.consistency import classifiers, diagnostics, pca
-from xforced.consistency.gathering import Gathered, Request, gather
-from xforced.consistency.layers import Levels, reduce_runs
-from xforced.consistency.outliers import Outliers
-from xforced.consistency.permutation import Contrasts, count_labellings, draw_labellings, exceedance
+from xforced.consistency import diagnostics
+from xforced.consistency.inputs.gathering import Gathered, Request, gather
+from xforced.consistency.inputs.sources import Runs
+from xforced.consistency.refitted import classifiers, pca
 from xforced.consistency.report import LISTED
-from xforced.consistency.scan import Evidence, Scan
-from xforced.consistency.sources import Runs
+from xforced.consistency.statistics.layers import Levels, reduce_runs
+from xforced.consistency.statistics.outliers import Outliers
+from xforced.consistency.statistics.permutation import (
+    Contrasts,
+    count_labellings,
+    draw_labellings,
+    exceedance,
+)
+from xforced.consistency.statistics.scan import Evidence, Scan
 from xforced.errors import InputError
 from xforced.fields import with_history
 from xforced.fields.regions import Regions
@@ -53,7 +59,7 @@ def consistency_test(
     scheduler: str | Client | None = None,
     workers: int = 1,
     progress: bool = False,
-    **rule: Unpack[pca.Settings],
+    **rule: Unpack[pca.RuleSettings],
 ) -> xr.Dataset:
     """Test whether some runs could be further members of a trusted ensemble.
 
@@ -94,6 +100,12 @@ def consistency_test(
 
     Raises:
         InputError: If the grids, times, levels, units or variables differ, or a run appears twice.
+
+    Examples:
+        >>> import xforced
+        >>> runs = xforced.tutorial.ensemble(members=12).tas
+        >>> (runs[:3] + 0.5).forced.consistency_test(runs[3:]).verdict.item()
+        'inconsistent'
     """
     label = method if isinstance(method, str) else type(method).__name__
     if rule and label != "pca":
@@ -123,7 +135,7 @@ def consistency_test(
 @threadpool_limits.wrap(limits=1, user_api="blas")  # the matrices are too small to share
 def _test(
     classifier: Any,
-    family: classifiers.Method | None,
+    family: classifiers.Refitted | None,
     alpha: float,
     permutations: tuple[int, int],
     seed: int,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -28,10 +28,16 @@ from xforced.fields import (
 )
 from xforced.fields.axes import choose_variable
 from xforced.fields.flat import Operand, apply_flat
+from xforced.fields.time.periods import Period
 from xforced.fields.time.steps import MONTH, YEAR, SeasonLike, TimeStep
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.results import POOLED_ATTR, SEASON_ATTR, Split
 from xforced.uncertainty.seal import seal
+
+if TYPE_CHECKING:
+    import torch
+
+    from xforced.networks.registry import ModelLike
 
 Labelled = xr.DataArray | xr.Dataset
 
@@ -47,11 +53,11 @@ _GPU_BATCH_VALUES = 2**26
 def decompose(
     obj: xr.DataArray | xr.Dataset,
     method: str = "unet",
-    model: Any = None,
-    reference_period: Any = None,
+    model: ModelLike = None,
+    reference_period: Period | None = None,
     freq: str = "year",
     variable: Hashable | list[Hashable] | None = None,
-    device: Any = None,
+    device: str | torch.device | None = None,
     reference: xr.DataArray | xr.Dataset | None = None,
     member_dim: str | None = None,
     driver: Labelled | None = None,
@@ -92,6 +98,12 @@ def decompose(
     Raises:
         InputError: If the record is too short or too large, an axis cannot be identified, or the method
             does not suit the field.
+
+    Examples:
+        >>> import xforced
+        >>> tas = xforced.tutorial.ensemble(members=1).tas.squeeze()
+        >>> list(tas.forced.decompose(reference_period=(1961, 1990)))
+        ['forced_response', 'internal_variability', 'forced_stderr']
     """
     options = {"model": model, "device": device, "reference": reference, "driver": driver}
     given, step = methods.check_options(method, **options, **tuning), TimeStep.of(freq, season)

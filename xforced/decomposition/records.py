@@ -12,8 +12,8 @@ from xforced.decomposition.screening import CONSTANT, constant_cells, require_co
 from xforced.errors import InputError
 from xforced.fields import Grid
 from xforced.methods import Estimate, Estimator
-from xforced.methods.regression import mean_present
-from xforced.methods.seasonal import to_months
+from xforced.methods.monthly import to_months
+from xforced.methods.numerics.regression import mean_present
 from xforced.results import Shape, Split
 from xforced.uncertainty.errors import rebase_stderr
 

@@ -10,8 +10,8 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, find_member_dim, identify_quantity, read_record, regrid
 from xforced.fields.time.steps import TimeStep
-from xforced.methods.gaps import align_members
-from xforced.methods.regression import mean_present
+from xforced.methods.numerics.gaps import align_members
+from xforced.methods.numerics.regression import mean_present
 
 
 def reference_mean(

@@ -60,6 +60,21 @@ def stored_as_series(variable: xr.Variable, dim: Hashable) -> bool:
     return variable.encoding.get("preferred_chunks", {}).get(dim, 1) > 12
 
 
+class _Slices:
+    """Reads a slice of a variable when dask takes it. A lazy one could be read under a writer's lock."""
+
+    def __init__(self, variable: xr.Variable) -> None:
+        self.variable, self.shape, self.dtype, self.ndim = (
+            variable,
+            variable.shape,
+            variable.dtype,
+            variable.ndim,
+        )
+
+    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        return self.variable[key].values
+
+
 def chunk_as_stored(variable: xr.Variable, time_dim: Hashable, grid_dims: Collection[Hashable]) -> Any:
     """An array on disk as a dask array, one record a chunk, in pieces that are cheap to read."""
     import dask.array as da
@@ -73,4 +88,4 @@ def chunk_as_stored(variable: xr.Variable, time_dim: Hashable, grid_dims: Collec
         unit = stored[time_dim] if as_series else 12
         chunks[time_dim] = unit * max(1, CHUNK_BYTES // max(step_bytes * unit, 1))
     meta = empty_like(variable)
-    return da.from_array(variable, tuple(chunks.values()), name=False, asarray=True, fancy=False, meta=meta)
+    return da.from_array(_Slices(variable), tuple(chunks.values()), name=False, fancy=False, meta=meta)

@@ -6,15 +6,15 @@ from typing import Any
 
 from xforced.errors import InputError
 from xforced.methods import default, driven
-from xforced.methods.global_mean import GlobalMean
-from xforced.methods.lfca import LFCA
-from xforced.methods.lim import LIM
-from xforced.methods.per_cell import Linear, Lowpass, Polynomial
+from xforced.methods.classical.global_mean import GlobalMean
+from xforced.methods.classical.lfca import LFCA
+from xforced.methods.classical.lim import LIM
+from xforced.methods.classical.per_cell import Linear, Lowpass, Polynomial
+from xforced.methods.classical.scaled_ensemble import ScaledEnsemble
+from xforced.methods.classical.sn_patterns import SignalToNoisePatterns
 from xforced.methods.pooling import OnMean
 from xforced.methods.protocol import Estimate, Estimator, Method, Setting
-from xforced.methods.scaled_ensemble import ScaledEnsemble
-from xforced.methods.season import FromYear
-from xforced.methods.sn_patterns import SignalToNoisePatterns
+from xforced.methods.season_from_year import FromYear
 
 __all__ = [
     "METHODS",

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from xforced.fields import Grid
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods import driven
+from xforced.methods.neural.domain import suits_network
 from xforced.methods.protocol import Estimator, Setting
-
-MIN_LATITUDE_SPAN = 90
-MIN_AREA_WITH_DATA = 0.1
-MAX_CELL_DEGREES = 25
 
 
 def build(setting: Setting) -> Estimator:
@@ -24,22 +18,6 @@ def build(setting: Setting) -> Estimator:
         is_driven = "driver" in setting.given or not (is_temperature and suits_network(setting.grid))
     if is_driven:
         return driven.build(setting)
-    from xforced.methods import unet
+    from xforced.methods.neural import unet_estimator
 
-    return unet.build(setting)
-
-
-def suits_network(grid: Grid) -> bool:
-    """Whether a grid is global, and not too coarse."""
-    if grid.coverage < MIN_AREA_WITH_DATA or grid.coverage * 360 * 180 / grid.size > MAX_CELL_DEGREES**2:
-        return False
-    return spans_globe(grid, grid.area > 0)
-
-
-def spans_globe(grid: Grid, present: np.ndarray) -> bool:
-    """Whether cells reach across both hemispheres and around the globe, as land alone or sea alone does."""
-    if grid.coverage * (grid.area @ present) < MIN_AREA_WITH_DATA:
-        return False
-    lat, lon = grid.lat[present], np.unique(grid.lon[present] % 360)
-    widest_gap = np.diff(lon, append=lon[0] + 360).max()
-    return bool(np.ptp(lat) >= MIN_LATITUDE_SPAN and lat.min() < -20 and lat.max() > 20 and widest_gap <= 90)
+    return unet_estimator.build(setting)

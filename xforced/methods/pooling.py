@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xforced.methods.gaps import align_members
+from xforced.methods.numerics.gaps import align_members
+from xforced.methods.numerics.regression import mean_present
 from xforced.methods.protocol import Estimate, Estimator
-from xforced.methods.regression import mean_present
 
 
 @dataclass(frozen=True, eq=False)

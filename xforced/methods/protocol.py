@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
+    import torch
+
     from xforced.fields import Grid, Quantity
     from xforced.networks.registry import Reference
 
@@ -29,7 +31,7 @@ class Setting(NamedTuple):
     given: frozenset[str] = frozenset()
     """The names of the options that the user gave."""
     model: Reference | None = None
-    device: str | None = None
+    device: str | torch.device | None = None
     tuning: Mapping[str, float] = {}
     """A classical method's own settings."""
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 FORMAT = tensorfile.Format("model", version=2)
 ARCHITECTURES = {
-    "unet": "xforced.networks.unet:BasisUNet",
+    "unet": "xforced.networks.basis_unet.network:BasisUNet",
     "paper": "xforced.networks.paper:PaperUNet",
     "pattern": "xforced.networks.pattern:Pattern",
 }

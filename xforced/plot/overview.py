@@ -10,7 +10,7 @@ from xforced.analysis import trend
 from xforced.analysis.conflict import CONFLICT_SIZE
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import RegionalParts
-from xforced.fields.time.periods import span
+from xforced.fields.time.periods import Period, span
 from xforced.plot.inputs import colours, first_record, units_label
 from xforced.plot.maps import hatch, map_axes
 from xforced.plot.panels import draw_alike, draw_internal_spread
@@ -19,7 +19,7 @@ from xforced.plot.series import draw_series, plain_series
 _TREND_YEARS = 40
 
 
-def summary(result: xr.Dataset, period: tuple[int, int] | None = None, title: str | None = None) -> Figure:
+def summary(result: xr.Dataset, period: Period | None = None, title: str | None = None) -> Figure:
     """The mean series with its forced part, the forced and internal trends, and the internal spread.
 
     Hatching marks where the trend of a temperature record conflicts with the models' warming pattern.

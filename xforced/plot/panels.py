@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from xforced.analysis.parts import Parts
 from xforced.errors import InputError
-from xforced.fields.time.periods import span
+from xforced.fields.time.periods import Period, span
 from xforced.plot.inputs import colours, displayed, first_record, truth_like, units_label
 from xforced.plot.maps import add_colorbar, centred_limits, draw_map, largest, map_axes
 
@@ -45,7 +45,7 @@ def snapshot(result: xr.Dataset, year: int, truth: xr.DataArray | None = None) -
     return figure
 
 
-def error_maps(result: xr.Dataset, truth: xr.DataArray, period: tuple[int, int] | None = None) -> Figure:
+def error_maps(result: xr.Dataset, truth: xr.DataArray, period: Period | None = None) -> Figure:
     """The forced response's root-mean-square error over all years, and its bias over a period.
 
     Args:
@@ -66,9 +66,7 @@ def error_maps(result: xr.Dataset, truth: xr.DataArray, period: tuple[int, int] 
     return figure
 
 
-def change_maps(
-    result: xr.Dataset, period: tuple[int, int] | None = None, baseline: tuple[int, int] | None = None
-) -> Figure:
+def change_maps(result: xr.Dataset, period: Period | None = None, baseline: Period | None = None) -> Figure:
     """The forced change between two periods, and the standard deviation of internal variability.
 
     Args:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -21,6 +21,11 @@ from xforced.skill.independence import require_own_records, require_possible
 from xforced.skill.matching import Estimates, Matched, match
 from xforced.skill.variables import EXTRA_DIMS, VARIABLES, describe
 
+if TYPE_CHECKING:
+    import torch
+
+    from xforced.networks.registry import ModelLike
+
 FORCESMIP_PERIOD = (1980, 2022)
 MIN_TREND_YEARS = 30
 
@@ -30,10 +35,10 @@ def equivalent_ensemble_size(
     member_dim: Hashable | None = None,
     method: str = "unet",
     regions: Regions | None = None,
-    model: Any = None,
+    model: ModelLike = None,
     variable: Hashable | None = None,
     reference: xr.DataArray | xr.Dataset | None = None,
-    device: Any = None,
+    device: str | torch.device | None = None,
     driver: xr.DataArray | xr.Dataset | None = None,
 ) -> xr.Dataset:
     """Find how many members must be averaged to match a method's estimate from one member.
@@ -53,6 +58,13 @@ def equivalent_ensemble_size(
         By region, `n_eq_trend` for the trend map; `n_eq` for all cells and years, with a 90% interval from
         `n_eq_lower` to `n_eq_upper`, which is chance where `resolved` is 0;
         `n_eq_paper` in the paper's definition, and the other variables of `score`. Lazy if `obj` is.
+
+    Examples:
+        >>> import xforced
+        >>> runs = xforced.tutorial.ensemble(members=4).tas
+        >>> scores = runs.forced.equivalent_ensemble_size(regions="globe")
+        >>> scores.n_eq_trend.item() > 1  # better than a run's own trend
+        True
     """
     if method == "sn_patterns":
         raise InputError(
@@ -100,6 +112,13 @@ def score(
 
     Returns:
         The scores by region, each described in its `long_name`. Lazy if the input is.
+
+    Examples:
+        >>> import xforced
+        >>> runs = xforced.tutorial.ensemble(members=4).tas
+        >>> smoothed = runs.rolling(time=21, center=True, min_periods=1).mean()
+        >>> runs.forced.score(smoothed, regions="globe").n_eq.item() > 1
+        True
     """
     field = read_field(ensemble, variable)
     dim = _member_dim(field, member_dim)

@@ -22,12 +22,12 @@ from xforced.fields import (
     read_field,
     weights,
 )
-from xforced.methods.default import spans_globe
-from xforced.methods.detail import Scales
-from xforced.methods.regression import mean_present
+from xforced.methods.neural.detail import Scales
+from xforced.methods.neural.domain import spans_globe
+from xforced.methods.numerics.regression import mean_present
 from xforced.train import sharing
 from xforced.train.ensembles import Joined
-from xforced.train.runs import Run
+from xforced.train.runs import MemberRun
 from xforced.writing import remove_partials, replacing
 
 FORMAT_VERSION = 1
@@ -114,7 +114,7 @@ def prepare(ensemble: Joined, layout: Layout, folder: Path) -> None:
         _summarise(ensemble, layout, partial, spans)
 
 
-def _read_member(runs: list[Run], layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def _read_member(runs: list[MemberRun], layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     if wrong := [run for run in runs if run.quantity.name != layout.quantity.name]:
         raise InputError(
             f"{wrong[0].label} holds {wrong[0].quantity.name}, but the model is for {layout.quantity.name}. "
@@ -129,7 +129,7 @@ def _read_member(runs: list[Run], layout: Layout) -> tuple[np.ndarray, np.ndarra
     for run in runs:
         run.data.close()
     coarse = Grid.regular(layout.degrees)
-    if layout.period and field.grid.rectilinear:  # as in `xforced.methods.paper`
+    if layout.period and field.grid.rectilinear:  # as in `xforced.methods.neural.paper_estimator`
         record = apply_weights(weights(field.grid, coarse, "bilinear"), values)
     else:
         record = Scales.between(field.grid, coarse).coarsen(values)

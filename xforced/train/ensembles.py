@@ -5,18 +5,18 @@ from __future__ import annotations
 import warnings
 import zlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xforced.archive.pieces import HISTORICAL, SCENARIO
 from xforced.errors import InputError
-from xforced.train.runs import Run, read_runs
+from xforced.train.runs import MemberRun, Runs, read_runs
 
-Members = dict[str, list[Run]]
+Members = dict[str, list[MemberRun]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +31,14 @@ class Ensemble:
         member_dim: The dimension of the members, if it cannot be told by its name.
     """
 
-    runs: Any
-    scenario: Any = None
+    runs: Runs
+    scenario: Runs | None = None
     model: str | None = None
     variable: Hashable | None = None
     member_dim: str | None = None
+
+
+Ensembles: TypeAlias = Runs | Ensemble | Sequence[Runs | Ensemble] | Mapping[str, Runs | Ensemble]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +51,18 @@ class Joined:
 
 
 def gather(
-    sources: Any, role: str, variable: Hashable | None = None, member_dim: str | None = None, seed: int = 0
+    sources: Ensembles,
+    role: str,
+    variable: Hashable | None = None,
+    member_dim: str | None = None,
+    seed: int = 0,
 ) -> list[Joined]:
     """The ensembles in `sources`. Runs whose attributes name one model and experiment go together."""
     if not isinstance(sources, Mapping):
-        sources = sources if isinstance(sources, list | tuple) else [sources]
-        sources = {f"{role} {number}": source for number, source in enumerate(sources, 1)}
+        listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
+        sources = {f"{role} {number}": source for number, source in enumerate(listed, 1)}
     ensembles = []
-    groups: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[MemberRun]] = defaultdict(list)
     for label, source in sources.items():
         if isinstance(source, Ensemble):
             ensembles += _as_given(source, str(label), variable, member_dim, seed)
@@ -97,7 +104,7 @@ def _unless_alone(ensemble: Joined, is_split: bool) -> list[Joined]:
 
 
 def _as_given(given: Ensemble, label: str, variable: Any, member_dim: str | None, seed: int) -> list[Joined]:
-    def read(source: Any, label: str) -> list[Run]:
+    def read(source: Runs, label: str) -> list[MemberRun]:
         return list(read_runs(source, label, given.variable or variable, given.member_dim or member_dim))
 
     runs, future = (
@@ -115,14 +122,14 @@ def _as_given(given: Ensemble, label: str, variable: Any, member_dim: str | None
     return ensembles
 
 
-def _by_member(runs: Iterable[Run]) -> Members:
+def _by_member(runs: Iterable[MemberRun]) -> Members:
     members = defaultdict(list)
     for run in runs:
         members[run.member].append(run)
     return dict(sorted(members.items()))
 
 
-def _continued(historical: list[Run], scenario: list[Run], name: str, seed: int) -> Members:
+def _continued(historical: list[MemberRun], scenario: list[MemberRun], name: str, seed: int) -> Members:
     """A member with no scenario run borrows one. Every run is lent once before any is lent twice."""
     past, future = _by_member(historical), _by_member(scenario)
     if not past.keys() & future.keys():

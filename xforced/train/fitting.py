@@ -18,10 +18,10 @@ from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.networks import registry
 from xforced.networks.model import Model, build_network
 from xforced.train import cache, options, report
-from xforced.train.ensembles import Joined, gather
+from xforced.train.ensembles import Ensembles, Joined, gather
 from xforced.train.loop import rank_and_world
 from xforced.train.patterns import attach_warming
-from xforced.train.presets import PRESETS, Job
+from xforced.train.presets import PRESETS, TrainingJob
 from xforced.train.validation import POOLED, split
 from xforced.train.workspace import checkpoint_path, processes, wait_for_others, workspace
 
@@ -30,11 +30,11 @@ DRIVER_LAYOUT = cache.Layout(Quantity(SURFACE_TEMPERATURE, "K"), 5)
 
 
 def fit(
-    ensembles: Any,
-    validation: Any = None,
+    ensembles: Ensembles,
+    validation: Ensembles | None = None,
     max_minutes: float | None = None,
     *,
-    drivers: Any = None,
+    drivers: Ensembles | None = None,
     driver_variable: Hashable | None = None,
     steps: int | None = None,
     hold_out: Sequence[str] = (),
@@ -154,7 +154,7 @@ def fit(
                 report.announce(data, checkpoint)
             settings = {key: value for key, value in (chosen | limits).items() if value is not None}
             learned = preset.learn(
-                network, Job(data, layout, parent, batch_size, settings, target, checkpoint, verbose)
+                network, TrainingJob(data, layout, parent, batch_size, settings, target, checkpoint, verbose)
             )
 
     # No times or folders, so that a repeated run gives the very same file.

@@ -5,7 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from xforced.networks.layers import TINY, cell_area
+from xforced.networks.basis_unet.layers import TINY, cell_area
 from xforced.train.batch import Batch
 
 STDERR_WEIGHT = 0.2

@@ -12,15 +12,15 @@ from xforced.fields import Grid, Quantity
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods.driven.estimator import Driven
 from xforced.methods.driven.series import LEAST_WARMING
-from xforced.methods.gaps import area_mean
-from xforced.methods.regression import mean_present, regress
+from xforced.methods.numerics.gaps import area_mean
+from xforced.methods.numerics.regression import mean_present, regress
 from xforced.networks import registry
 from xforced.networks.model import Model
 from xforced.networks.pattern import Pattern
 from xforced.train.batch import Batch
 from xforced.train.cache import Layout, Prepared
 from xforced.train.pairs import Example
-from xforced.train.validation import Estimator, Split
+from xforced.train.validation import DataSplit, Estimator
 
 # With few models their spread is unknown, and a new one is taken to differ by about the pattern's own size.
 ASSUMED_MODELS = 1.0
@@ -69,7 +69,7 @@ def _waves(grid: Grid) -> np.ndarray:
     return np.vstack([np.cos(phases), np.sin(phases)]) / np.sqrt(len(phases))
 
 
-def learn_from_ensembles(network: Pattern, data: Split) -> None:
+def learn_from_ensembles(network: Pattern, data: DataSplit) -> None:
     """Regress each member on its driver's warming, in the years that do not validate."""
     slopes, errors = [], []
     for ensemble in data.training:

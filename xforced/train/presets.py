@@ -16,11 +16,11 @@ from xforced.fields import Grid
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods.driven.estimator import ERROR_SHAPE
 from xforced.networks.model import Model
-from xforced.train import objective, paper, patterns, report
+from xforced.train import objective, paper_recipe, patterns, report
 from xforced.train.cache import Layout
 from xforced.train.loop import Sampler, Settings, rank_and_world, train
 from xforced.train.pairs import Pairs
-from xforced.train.validation import Split, Validation, network_estimator
+from xforced.train.validation import DataSplit, Validation, network_estimator
 
 STEPS, PATIENCE = 2000, 8
 FEW_MODELS = 3
@@ -29,10 +29,10 @@ INTERNAL_SPREAD = 0.5
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """What a preset is given. `settings` holds those of the loop that the user chose."""
 
-    data: Split
+    data: DataSplit
     layout: Layout
     parent: Model | None
     batch_size: int
@@ -65,7 +65,7 @@ class Preset:
         """The years that it reads, and those of its zero line, if it is bound to any."""
         return ()
 
-    def learn(self, network: Any, job: Job) -> Learned:
+    def learn(self, network: Any, job: TrainingJob) -> Learned:
         """Train the network in place."""
         scale = self._scale(job)
         sampler, settings = self._schedule(job, scale)
@@ -93,14 +93,14 @@ class Preset:
         }
         return Learned(scale, provenance, share)
 
-    def _scale(self, job: Job) -> float:
+    def _scale(self, job: TrainingJob) -> float:
         if job.parent and job.parent.quantity == job.layout.quantity.name:
             return job.parent.scale
         area = Grid.regular(job.layout.degrees).area
         variances = (np.ma.masked_invalid(ensemble.variance.ravel()) for ensemble in job.data.training)
         return math.sqrt(np.mean([np.ma.average(each, weights=area) for each in variances])) / INTERNAL_SPREAD
 
-    def _schedule(self, job: Job, scale: float) -> tuple[Sampler, Settings]:
+    def _schedule(self, job: TrainingJob, scale: float) -> tuple[Sampler, Settings]:
         given, training = job.settings, job.data.training
         defaults: dict[str, Any] = {"patience": PATIENCE, "steps": STEPS}
         if "max_minutes" in given and "steps" not in given:
@@ -112,7 +112,7 @@ class Preset:
             **defaults | given
         )
 
-    def _regression_share(self, network: Any, job: Job, validate: Validation) -> float:
+    def _regression_share(self, network: Any, job: TrainingJob, validate: Validation) -> float:
         """A network that has seen only a model or two errs on others in ways that validation cannot show."""
         least = 0.5 if len({ensemble.model for ensemble in job.data.training}) < FEW_MODELS else 0.0
         return max(job.parent.regression_share if job.parent else least, validate.regression_share(network))
@@ -121,36 +121,36 @@ class Preset:
 class PaperPreset(Preset):
     """The network and training of Bône et al. (2024)."""
 
-    config = paper.CONFIG
-    loss = staticmethod(paper.area_weighted_rmse)  # type: ignore[assignment]
+    config = paper_recipe.CONFIG
+    loss = staticmethod(paper_recipe.area_weighted_rmse)  # type: ignore[assignment]
     can_follow_clock = False
 
     def batch_size(self, device: torch.device) -> int:
-        return paper.BATCH_SIZE
+        return paper_recipe.BATCH_SIZE
 
     def periods(self, network: Any) -> tuple[Any, ...]:
         return network.config["period"], network.config["reference_period"]
 
-    def learn(self, network: Any, job: Job) -> Learned:
+    def learn(self, network: Any, job: TrainingJob) -> Learned:
         learned = super().learn(network, job)
         n_eq = report.pooled(learned.provenance["scores"], "model")["n_eq"]
-        paper.store_error(network, job.data.validation, learned.scale, n_eq)
+        paper_recipe.store_error(network, job.data.validation, learned.scale, n_eq)
         return learned
 
-    def _scale(self, job: Job) -> float:
+    def _scale(self, job: TrainingJob) -> float:
         is_inherited = job.parent and job.parent.quantity == job.layout.quantity.name
         is_temperature = job.layout.quantity.name == SURFACE_TEMPERATURE
         return 1.0 if is_temperature and not is_inherited else super()._scale(job)
 
-    def _schedule(self, job: Job, scale: float) -> tuple[Sampler, Settings]:
-        pairs = paper.OrderedPairs(job.data.training, scale, job.settings["seed"])
+    def _schedule(self, job: TrainingJob, scale: float) -> tuple[Sampler, Settings]:
+        pairs = paper_recipe.OrderedPairs(job.data.training, scale, job.settings["seed"])
         defaults: dict[str, Any] = {
             "steps": pairs.steps(job.batch_size * rank_and_world()[1]),
             "draws_per_step": job.batch_size,
         }
-        return pairs, Settings(**paper.SETTINGS | defaults | job.settings)
+        return pairs, Settings(**paper_recipe.SETTINGS | defaults | job.settings)
 
-    def _regression_share(self, network: Any, job: Job, validate: Validation) -> float:
+    def _regression_share(self, network: Any, job: TrainingJob, validate: Validation) -> float:
         return 0.0
 
 
@@ -159,7 +159,7 @@ class PatternPreset(Preset):
 
     config: Mapping[str, Any] = MappingProxyType({})
 
-    def learn(self, network: Any, job: Job) -> Learned:
+    def learn(self, network: Any, job: TrainingJob) -> Learned:
         patterns.learn_from_ensembles(network, job.data)
         estimator = patterns.pattern_estimator(Model(network, "pattern", *job.layout.quantity), job.layout)
         scores = Validation(job.data, job.layout, 1.0, job.device).scores(estimator)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from xforced.networks.model import Model
-from xforced.train.validation import POOLED, Split
+from xforced.train.validation import POOLED, DataSplit
 
 
-def announce(data: Split, checkpoint: Path) -> None:
+def announce(data: DataSplit, checkpoint: Path) -> None:
     members = sum(len(ensemble.origins) for ensemble in data.training)
     lines = [f"Training on {members} members of {len({e.model for e in data.training})} model(s)."]
     if checkpoint.exists():
@@ -21,7 +21,7 @@ def announce(data: Split, checkpoint: Path) -> None:
     print(*lines, file=sys.stderr)
 
 
-def describe_validation(data: Split) -> str:
+def describe_validation(data: DataSplit) -> str:
     if data.by_year:
         return "held-out years of the training ensembles (expect less on other models)"
     if {e.model for e in data.training} & {e.model for e in data.validation}:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import xarray as xr
 from dask.base import tokenize
@@ -17,9 +17,12 @@ from xforced.fields import Field, Quantity, find_member_dim, identify_quantity, 
 from xforced.fields.axes import field_names
 from xforced.fields.files.identity import Kind, variant_of
 
+Given: TypeAlias = xr.DataArray | xr.Dataset | str | os.PathLike[str]
+Runs: TypeAlias = Given | Sequence[Given] | Mapping[str, Given]
+
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class MemberRun:
     """One member over some years, not yet read.
 
     `container` names the array or file that it is a member of, and is empty for a run that came alone.
@@ -43,7 +46,9 @@ class Run:
         return tokenize(self.label, stamps, field_names(self.data))
 
 
-def read_runs(source: Any, label: str, variable: Any, member_dim: str | None) -> Iterator[Run]:
+def read_runs(
+    source: Runs, label: str, variable: Hashable | None, member_dim: str | None
+) -> Iterator[MemberRun]:
     """The runs in an xarray object, a file, store, folder or glob, or a list or mapping of those."""
     if isinstance(source, Mapping | list | tuple) and not isinstance(source, xr.Dataset):
         for key, item in source.items() if isinstance(source, Mapping) else enumerate(source):
@@ -59,7 +64,7 @@ def read_runs(source: Any, label: str, variable: Any, member_dim: str | None) ->
             raise InputError(f"No file matches {source}. Check the path.")
         for path in paths:
             label = str(path)
-            if piece := read_piece(path, variable):
+            if piece := read_piece(path, None if variable is None else str(variable)):
                 with open_run(path) as opened:
                     yield from _split(opened, label, piece, variable, member_dim)
     except InputError as error:
@@ -67,8 +72,12 @@ def read_runs(source: Any, label: str, variable: Any, member_dim: str | None) ->
 
 
 def _split(
-    obj: xr.DataArray | xr.Dataset, label: str, piece: Piece | None, variable: Any, member_dim: str | None
-) -> Iterator[Run]:
+    obj: xr.DataArray | xr.Dataset,
+    label: str,
+    piece: Piece | None,
+    variable: Hashable | None,
+    member_dim: str | None,
+) -> Iterator[MemberRun]:
     field = read_field(obj, variable)
     dim, singletons = _member_dim(field, member_dim)
     if isinstance(obj, xr.DataArray):
@@ -85,7 +94,7 @@ def _split(
         data = dataset.isel(dict.fromkeys(singletons, 0) | ({dim: index} if dim else {}), drop=True)
         data = data.drop_attrs(deep=False)
         data.set_close(obj.close if piece else None)
-        yield Run(
+        yield MemberRun(
             data,
             identify_quantity(field.data),
             member,

@@ -16,7 +16,7 @@ from torch import Tensor
 from xforced import methods
 from xforced.errors import InputError
 from xforced.fields import Grid
-from xforced.networks.layers import cell_area
+from xforced.networks.basis_unet.layers import cell_area
 from xforced.networks.model import Model
 from xforced.train.batch import Batch
 from xforced.train.cache import Layout, Prepared
@@ -36,7 +36,7 @@ Estimator = Callable[[Batch, Example], Tensor]
 
 
 @dataclass(frozen=True)
-class Split:
+class DataSplit:
     """What trains and what validates. With `by_year`, the same ensembles do both, in different years."""
 
     training: list[Prepared]
@@ -57,13 +57,13 @@ class Split:
         return guarded if self.by_year else sampler
 
 
-def split(ensembles: list[Prepared], given: list[Prepared], hold_out: Sequence[str], seed: int) -> Split:
+def split(ensembles: list[Prepared], given: list[Prepared], hold_out: Sequence[str], seed: int) -> DataSplit:
     """Validate on the given ensembles and named models; else on some whole models; else on some years."""
     if not given and not hold_out:
         _merge_models_that_share_runs(ensembles)
         models = sorted({ensemble.model for ensemble in ensembles})
         if len(models) < MIN_MODELS_TO_HOLD_OUT:
-            return Split(ensembles, ensembles, by_year=True)
+            return DataSplit(ensembles, ensembles, by_year=True)
         count = math.ceil(HELD_OUT_MODEL_SHARE * len(models))
         hold_out = np.random.default_rng(seed).choice(models, count, replace=False).tolist()
     training = [ensemble for ensemble in ensembles if ensemble.model not in hold_out]
@@ -74,7 +74,7 @@ def split(ensembles: list[Prepared], given: list[Prepared], hold_out: Sequence[s
                 f"The validation ensemble {held.name} has the same runs as {copies[0]}, which is trained on, "
                 "so its score would be too good. Take them out of one of the two."
             )
-    return Split(training, validation)
+    return DataSplit(training, validation)
 
 
 def _merge_models_that_share_runs(ensembles: list[Prepared]) -> None:
@@ -92,7 +92,7 @@ def _is_held_out(years: Any) -> Any:
 class Validation:
     """Sets estimates from single members against the mean of the other members, on the network's grid."""
 
-    def __init__(self, data: Split, layout: Layout, scale: float, device: torch.device, margin: int = 0):
+    def __init__(self, data: DataSplit, layout: Layout, scale: float, device: torch.device, margin: int = 0):
         """`margin` is the number of years at each end that the network does not return."""
         self.data, self.layout, self.scale, self.device, self.margin = data, layout, scale, device, margin
         per_model = Counter(ensemble.model for ensemble in data.validation)

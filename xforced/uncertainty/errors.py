@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from xforced.methods.regression import cell_blocks
+from xforced.methods.numerics.regression import cell_blocks
 from xforced.results import CALIBRATED, Shape
 from xforced.uncertainty.modes import own_series, sampled, time_modes, zero_gaps
 

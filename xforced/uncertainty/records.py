@@ -16,7 +16,7 @@ from xforced.fields import Field, read_record, reference_years
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.time.periods import read_span
 from xforced.fields.time.steps import MONTH, YEAR
-from xforced.methods.regression import mean_present
+from xforced.methods.numerics.regression import mean_present
 from xforced.results import POOLED_ATTR, SEALED_ATTR, Shape, Split
 from xforced.uncertainty.errors import Errors
 from xforced.uncertainty.modes import mode_count, own_series, sampled, space_modes, time_modes, uniform_share

@@ -28,6 +28,12 @@ def draws(result: xr.Dataset, n: int = 100, seed: int = 0) -> xr.DataArray:
 
     Returns:
         The forced response with a leading `draw` dimension. Lazy if `result` is.
+
+    Examples:
+        >>> import xforced
+        >>> result = xforced.tutorial.ensemble(members=1).tas.squeeze().forced.decompose()
+        >>> result.forced.draws(n=10).dims
+        ('draw', 'time', 'lat', 'lon')
     """
     field, axes = read_axes(result)
     forced = result["forced_response"]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from xforced.errors import InputError
-from xforced.methods.regression import mean_present
+from xforced.methods.numerics.regression import mean_present
 
 RUNG = 1e-4
 SEALED_STEPS = 8

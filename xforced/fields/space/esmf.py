@@ -14,13 +14,12 @@ from scipy import sparse
 from xforced.errors import InputError
 from xforced.fields.space import sphere
 from xforced.fields.space.grid import Grid
-from xforced.fields.space.remapping import build_weights
 
 _LOCK = threading.Lock()  # ESMF is not thread-safe
 
 
-def irregular_weights(source: Grid, target: Grid, method: str) -> sparse.csr_array:
-    """Weights (target.size, source.size) whose rows sum to the share of each target that is covered."""
+def find_backend(source: Grid, target: Grid) -> Any:
+    """xESMF's bindings, which these grids need."""
     try:
         from xesmf import backend
     except ImportError:
@@ -28,30 +27,10 @@ def irregular_weights(source: Grid, target: Grid, method: str) -> sparse.csr_arr
             f"{target if source.rectilinear else source} is curvilinear or unstructured, which needs xESMF. "
             "Install it with: conda install -c conda-forge xesmf"
         ) from None
-    if method == "bilinear":
-        return _linear(backend, source, target)
-    # Cells with no known corners are integrated by sampling their interpolant on a finer regular grid.
-    if not source.rectilinear and source.corners is None:
-        fine = _finer(source, target)
-        return build_weights(fine, target, method) @ build_weights(source, fine, "bilinear")
-    if not target.rectilinear and target.corners is None:
-        fine = _finer(target, source)
-        shares = build_weights(target, fine, "bilinear").T @ sparse.diags_array(fine.area)
-        shares = sparse.diags_array(1 / shares.sum(axis=1).clip(1e-30)) @ shares
-        return shares @ build_weights(source, fine, method)
-    return _conservative(backend, source, target)
+    return backend
 
 
-def _finer(grid: Grid, other: Grid) -> Grid:
-    """A regular grid over the latitudes of `grid`, with about four points in a cell of either grid."""
-    spacing = min(np.sqrt(41253 * g.coverage / g.size) for g in (grid, other))
-    whole = Grid.regular(180 / min(np.ceil(360 / spacing), 1440))
-    margin = 2 * np.sqrt(41253 * grid.coverage / grid.size)
-    near = (whole.y > np.nanmin(grid.y) - margin) & (whole.y < np.nanmax(grid.y) + margin)
-    return Grid.from_axes(whole.y[near], whole.x)
-
-
-def _linear(backend: Any, source: Grid, target: Grid) -> sparse.csr_array:
+def linear(backend: Any, source: Grid, target: Grid) -> sparse.csr_array:
     points = sphere.unit_vectors(source.y, source.x)
     cells = sphere.distinct_cells(points)
     points = points.reshape(-1, 3)[cells]
@@ -67,7 +46,7 @@ def _linear(backend: Any, source: Grid, target: Grid) -> sparse.csr_array:
     return sparse.csr_array((values, (placed[rows], cells[used[columns]])), shape=(target.size, source.size))
 
 
-def _conservative(backend: Any, source: Grid, target: Grid) -> sparse.csr_array:
+def conservative(backend: Any, source: Grid, target: Grid) -> sparse.csr_array:
     old_corners, old_cells, _ = _cut(source, source.area > 0)
     new_corners, new_cells, new_shares = _cut(target, np.isfinite(target.lat))
     esmf = backend.ESMF

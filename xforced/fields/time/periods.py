@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numbers
 import re
-from typing import Any
+from collections.abc import Sequence
+from datetime import date
+from typing import cast
 
 from xforced.errors import InputError
 
+# A first and a last year, or dates in them. An end that is None is the record's.
+Period = Sequence[int | str | date | None] | slice
 
-def period_ends(period: Any, record: tuple[int, int], name: str = "A period") -> tuple[int, int]:
+
+def period_ends(period: Period, record: tuple[int, int], name: str = "A period") -> tuple[int, int]:
     """The first and last year of a pair or slice of years or dates. An end that is None is the record's."""
     ends = (period.start, period.stop) if isinstance(period, slice) else period
     try:
@@ -24,10 +29,10 @@ def period_ends(period: Any, record: tuple[int, int], name: str = "A period") ->
     return first, last
 
 
-def read_period(period: Any, record: tuple[int, int], shortest: int = 2) -> tuple[int, int]:
+def read_period(period: Period | int, record: tuple[int, int], shortest: int = 2) -> tuple[int, int]:
     """The ends of a period of one or two years at least, which must lie within `record`."""
     is_year = shortest == 1 and isinstance(period, numbers.Integral)
-    first, last = period_ends((period, period) if is_year else period, record)
+    first, last = period_ends(cast(Period, (period, period) if is_year else period), record)
     if not record[0] <= first <= last + 1 - shortest or last > record[1]:
         length = "be two or more years" if shortest > 1 else "lie"
         raise InputError(f"The period {span((first, last))} must {length} within {span(record)}.")

@@ -11,14 +11,14 @@ import numpy as np
 
 from xforced.errors import InputError
 from xforced.fields import Grid, Quantity
-from xforced.methods.base import EachRecord
-from xforced.methods.driven.fit import CellFit, fit_cells
+from xforced.methods.classical.base import EachRecord
+from xforced.methods.driven.fit import BasisFit, fit_cells
 from xforced.methods.driven.prior import choose_model, load_prior
 from xforced.methods.driven.pyramid import levels
 from xforced.methods.driven.series import forced_basis
 from xforced.methods.driven.shrinkage import Belief, shrink
+from xforced.methods.numerics.regression import mean_present
 from xforced.methods.protocol import Estimate, Setting
-from xforced.methods.regression import mean_present
 from xforced.results import SHAPE_ATTR
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Driven(EachRecord):
             return Estimate(forced + local, np.hypot(stderr, local_stderr))
         return Estimate(forced, stderr)
 
-    def _expected(self, fit: CellFit, size: np.float32, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _expected(self, fit: BasisFit, size: np.float32, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The change per K (cell, 1), and samples (cell, k) of the departure from it, in `unit`."""
         prior = load_prior(self.model, self.grid, self.quantity)
         if prior is None:

@@ -18,7 +18,7 @@ TRUSTED_MEMORY = 0.8
 SLOW_SHARE = 0.25
 
 
-class CellFit(NamedTuple):
+class BasisFit(NamedTuple):
     """Each is shaped (cell, k)."""
 
     coefficients: np.ndarray
@@ -30,7 +30,7 @@ class CellFit(NamedTuple):
     """The standard deviation from year to year."""
 
 
-def fit_cells(record: np.ndarray, series: np.ndarray) -> CellFit:
+def fit_cells(record: np.ndarray, series: np.ndarray) -> BasisFit:
     """Fit anomalies (year, cell) with orthonormal `series` (year, k)."""
     length, count = series.shape
     missing = np.isnan(record)
@@ -69,4 +69,4 @@ def fit_cells(record: np.ndarray, series: np.ndarray) -> CellFit:
     gain = (samples * sampled + MEMORY_SAMPLES * usual) / ((samples + MEMORY_SAMPLES) * sampled + 1e-30)
 
     noise *= (SLOWEST_GAIN + MEMORY_GAIN * memory) * np.sqrt(gain)
-    return CellFit(coefficients.T, noise.T, information[:, None], np.sqrt(variance)[:, None])
+    return BasisFit(coefficients.T, noise.T, information[:, None], np.sqrt(variance)[:, None])

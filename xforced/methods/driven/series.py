@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 
 from xforced import forcing
 from xforced.fields import Grid
-from xforced.methods.gaps import area_mean
+from xforced.methods.numerics.gaps import area_mean
 from xforced.patterns import warming_pattern
 
 YEARS_PER_SERIES, MOST_SERIES = 12, 24

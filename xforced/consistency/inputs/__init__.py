@@ -1,0 +1,1 @@
+"""From files, objects and summaries to plain arrays of every run."""

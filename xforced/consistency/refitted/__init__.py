@@ -1,0 +1,1 @@
+"""The methods that are fitted anew for every relabelling."""

@@ -1,0 +1,201 @@
+"""The default classifier: least squares on views of the runs at many scales of space and time.
+
+Each view is fitted in two ways. Kernel ridge on all its features finds broad changes; the best single
+feature finds local ones. Both fits are linear in the labels, so all labellings cost one matrix product.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from xforced.consistency.statistics.layers import MIN_STEPS_FOR_VARIANCE, Layer, only_rounding
+from xforced.consistency.statistics.permutation import Contrasts, standardise
+
+RIDGE = 1.0  # as a multiple of the kernel's mean eigenvalue
+SHRINKAGE = 0.03  # added to the tiles' correlation matrix before it is inverted
+FEATURES_PER_VIEW = 1000  # views of many time steps keep only their widest patches
+SHARPNESS = 3.0  # brings a view's score near the negative logarithm of its p-value
+TIME_MEAN_WEIGHT = 4.0  # most changes to a model last, so views of the time mean count for more
+
+
+class View(NamedTuple):
+    """Standardised (run, feature) values, and their weight among the views."""
+
+    name: str
+    features: np.ndarray
+    weight: float = 1.0
+
+
+@dataclass
+class ViewFit:
+    """What both classifiers need of a view. Fits of several levels or variables add up.
+
+    Attributes:
+        features: (run, feature) values, while there are fewer than runs.
+        kernel: (run, run) their product with their transpose, in their place once there are more.
+        rank: At most how many independent features there are.
+        correlation: (labelling,) the best single feature's correlation with the labels.
+        weight: The view's weight.
+    """
+
+    features: np.ndarray
+    kernel: np.ndarray | None
+    rank: int
+    correlation: np.ndarray
+    weight: float
+
+    def __post_init__(self) -> None:
+        if self.features.shape[1] >= len(self.features):
+            self.features, self.kernel = self.features[:, :0].copy(), self._whole_kernel()
+
+    @classmethod
+    def of(cls, view: View, contrast: Contrasts) -> "ViewFit":
+        features, rank = (
+            view.features / max(view.features.shape[1], 1) ** 0.5,
+            view.features.any(axis=0).sum(),
+        )
+        return cls(features, None, int(rank), contrast.strongest(view.features), view.weight)
+
+    def __add__(self, other: "ViewFit") -> "ViewFit":
+        kernels = [fit.kernel for fit in (self, other) if fit.kernel is not None]
+        features, kernel = (
+            np.hstack([self.features, other.features]),
+            reduce(np.add, kernels) if kernels else None,
+        )
+        return ViewFit(
+            features,
+            kernel,
+            self.rank + other.rank,
+            np.maximum(self.correlation, other.correlation),
+            self.weight,
+        )
+
+    def statistics(self, contrast: Contrasts) -> np.ndarray:
+        """(2, labelling): rising functions of mean((r - share of test runs)²) for the two classifiers r."""
+        if not self.rank:
+            return np.zeros((2, contrast.count))
+        features = self.features
+        gram = features.T @ features if self.kernel is None else self._whole_kernel()
+        penalty = RIDGE * gram.trace() / min(self.rank, len(features) - 1)
+        inverse = np.linalg.inv(gram + penalty * np.eye(len(gram), dtype=np.float32))
+        if self.kernel is None:
+            # The fitted values are features @ coefficients, whose squared length needs only the Gram matrix.
+            coefficients = features @ inverse
+            squares = np.einsum("lf,lf->l", contrast @ coefficients, contrast @ (coefficients @ gram)).clip(0)
+        else:
+            fitted = contrast @ (gram @ inverse)
+            squares = np.einsum("lr,lr->l", fitted, fitted)
+        unexplained = (1 - self.correlation.astype(float) ** 2).clip(1e-7)  # rounding can pass one
+        return np.array([np.sqrt(squares), self.correlation / np.sqrt(unexplained)])
+
+    def _whole_kernel(self) -> np.ndarray:
+        own = self.features @ self.features.T
+        return own if self.kernel is None else own + self.kernel
+
+
+def add_fits(total: dict[str, ViewFit], more: Iterable[tuple[str, ViewFit]]) -> None:
+    """Pool fits into `total`, view by view."""
+    for name, fit in more:
+        total[name] = total[name] + fit if name in total else fit
+
+
+def evidence(fits: dict[str, ViewFit], contrast: Contrasts) -> np.ndarray:
+    """One score per labelling: a soft maximum over views, each scaled by its own permutation spread.
+
+    The scaling treats all labellings alike, so the real one stays exchangeable with the rest.
+    """
+    statistics = np.concatenate([fit.statistics(contrast) for fit in fits.values()])
+    return soft_maximum(scaled(statistics), np.repeat([fit.weight for fit in fits.values()], 2))
+
+
+def scaled(statistics: np.ndarray) -> np.ndarray:
+    """Each row of (statistic, labelling) in units of its own spread over the labellings."""
+    middle, high = np.quantile(statistics, [0.5, 0.9], axis=1, keepdims=True)
+    spread = np.maximum(high - middle, 0.01 * high + 1e-6)
+    return (statistics - middle) / spread
+
+
+def soft_maximum(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Combine the rows of (score, labelling): the largest leads, and others near it add to it."""
+    largest = scores.max(axis=0)
+    return largest + np.log(weights @ np.exp(SHARPNESS * (scores - largest)) / weights.sum()) / SHARPNESS
+
+
+def log_variance(variance: np.ndarray) -> np.ndarray:
+    """Variance of (run, feature) relative to the mean of all runs, on a scale with no long tail."""
+    typical = variance.mean(axis=0)
+    return np.log(0.2 + variance / np.where(typical > 0, typical, 1))
+
+
+def patch_series(layer: Layer) -> np.ndarray:
+    """(run, step, patch, filter) series of each patch's plain mean and, in longer runs, its fingerprint.
+
+    A fingerprint is the generalised least-squares amplitude of the patch's shape. It discounts patterns
+    that vary a lot by themselves, such as El Niño. Their covariance comes from the variation within
+    runs, which a lasting change leaves alone.
+    """
+    filters = [layer.patches.means]
+    runs, steps, tiles = layer.series.shape
+    if steps >= MIN_STEPS_FOR_VARIANCE and tiles > 1:
+        within = (layer.series - layer.series.mean(axis=1, keepdims=True)).reshape(-1, tiles)
+        covariance = (within.T @ within).astype(float)
+        variance = covariance.diagonal() + 1e-3 * covariance.diagonal().mean()
+        if variance.any():
+            covariance += np.diag(variance * (SHRINKAGE + 0.3 * tiles / len(within)))
+            solved = np.linalg.solve(covariance, layer.patches.shapes)
+            filters.append((solved / (solved * layer.patches.shapes).sum(axis=0)).astype(np.float32))
+    weights = np.stack(filters, axis=-1).reshape(tiles, -1)
+    return (layer.series.reshape(-1, tiles) @ weights).reshape(runs, steps, -1, len(filters))
+
+
+def views(layer: Layer, series: np.ndarray, months: np.ndarray | None) -> Iterator[View]:
+    """Views of a layer's mean and variance, other than those of single cells and single steps."""
+    runs, steps, _, filters = series.shape
+    patches = layer.patches
+    broad = patches.widest(30)
+
+    def view(name: str, features: np.ndarray, weight: float = 1.0) -> View:
+        return View(name, standardise(features.reshape(runs, -1)), weight)
+
+    mean = series.mean(axis=1) * layer.mean.any()
+    yield view("domain mean", mean[:, 0, 0], TIME_MEAN_WEIGHT)
+    yield view("broad mean", mean[:, :broad], TIME_MEAN_WEIGHT)
+    yield view("patch mean", mean[..., -1], TIME_MEAN_WEIGHT)
+    variance = series.var(axis=1)
+    typical_variance = float(variance[:, :broad].mean())
+    for name, weights in _time_filters(steps, months):
+        kept = series[:, :, : patches.widest(FEATURES_PER_VIEW // (len(weights) * filters))]
+        filtered = weights.astype(np.float32) @ kept.reshape(runs, steps, -1)
+        if not only_rounding(filtered, typical_variance * np.square(weights[0]).sum()):
+            yield view(name, filtered)
+
+    local = log_variance(layer.variance) @ patches.to_tiles.T @ patches.means
+    yield view("local variance", local)
+    if steps >= MIN_STEPS_FOR_VARIANCE:
+        variance = log_variance(variance.reshape(runs, -1)).reshape(mean.shape)
+        yield view("patch variance", variance)
+        unexplained = variance[:, -patches.area.size :, -1] @ patches.means
+        yield view("unexplained variance", unexplained)
+        yield view("domain variance", np.column_stack([local[:, 0], unexplained[:, 0]]))
+
+
+def block_means(steps: int, blocks: int) -> np.ndarray:
+    """(block, step) weights that average consecutive steps into nearly equal blocks."""
+    member = np.arange(steps) * blocks // steps == np.arange(blocks)[:, None]
+    return member / member.sum(axis=1, keepdims=True)
+
+
+def _time_filters(steps: int, months: np.ndarray | None) -> Iterator[tuple[str, np.ndarray]]:
+    if steps > 1:
+        yield "trend", np.linspace(-1, 1, steps)[None]
+    blocks = 3
+    while 2 * blocks <= steps:
+        yield f"{blocks} periods", block_means(steps, blocks)
+        blocks *= 3
+    if months is not None and 1 < np.unique(months).size < steps:
+        member = months == np.unique(months)[:, None]
+        yield "calendar months", member / member.sum(axis=1, keepdims=True)
+        yield "annual cycle", np.cos((months - np.array([[1], [2.5], [4], [5.5]])) * np.pi / 6)

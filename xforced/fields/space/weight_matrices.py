@@ -1,0 +1,163 @@
+"""Sparse matrices that carry values from one grid to another."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from xforced.errors import InputError
+from xforced.fields.space.cells import TOLERANCE, Cells
+from xforced.fields.space.grid import Grid
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_HALF = 0.499
+
+
+@lru_cache(maxsize=32)
+def weights(source: Grid, target: Grid, method: str = "bilinear") -> csr_array:
+    """The float32 matrix (target.size, source.size) of a regridding. It is cached, so do not change it.
+
+    A row sums to 1, or is empty if the source covers under half of that target cell.
+
+    Raises:
+        InputError: If the method is unknown, or the grids need xESMF and it is not installed.
+    """
+    return build_weights(source, target, method)
+
+
+def build_weights(source: Grid, target: Grid, method: str) -> csr_array:
+    """What `weights` gives, without keeping it."""
+    from scipy import sparse
+
+    if source.rectilinear and target.rectilinear:
+        rows, columns, outside = factors(source, target, method)
+        matrix = sparse.diags_array(1.0 - outside.ravel()) @ sparse.kron(rows, columns, format="csr")
+    elif source.rectilinear and _checked(method) == "bilinear":
+        matrix = _bilinear(source, target)
+    else:
+        matrix = _irregular(source, target, _checked(method))
+    matrix = _normalised(matrix, _HALF).astype(np.float32)
+    matrix.sort_indices()
+    indices = (matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32))
+    return sparse.csr_array((matrix.data, *indices), shape=matrix.shape)
+
+
+def _irregular(source: Grid, target: Grid, method: str) -> csr_array:
+    """Weights whose rows sum to the share of each target cell that is covered."""
+    from scipy import sparse
+
+    from xforced.fields.space import esmf
+
+    backend = esmf.find_backend(source, target)
+    if method == "bilinear":
+        return esmf.linear(backend, source, target)
+    # Cells with no known corners are integrated by sampling their interpolant on a finer regular grid.
+    if not source.rectilinear and source.corners is None:
+        fine = _finer(source, target)
+        return build_weights(fine, target, method) @ build_weights(source, fine, "bilinear")
+    if not target.rectilinear and target.corners is None:
+        fine = _finer(target, source)
+        shares = build_weights(target, fine, "bilinear").T @ sparse.diags_array(fine.area)
+        shares = sparse.diags_array(1 / shares.sum(axis=1).clip(1e-30)) @ shares
+        return shares @ build_weights(source, fine, method)
+    return esmf.conservative(backend, source, target)
+
+
+def _finer(grid: Grid, other: Grid) -> Grid:
+    """A regular grid over the latitudes of `grid`, with about four points in a cell of either grid."""
+    spacing = min(np.sqrt(41253 * g.coverage / g.size) for g in (grid, other))
+    whole = Grid.regular(180 / min(np.ceil(360 / spacing), 1440))
+    margin = 2 * np.sqrt(41253 * grid.coverage / grid.size)
+    near = (whole.y > np.nanmin(grid.y) - margin) & (whole.y < np.nanmax(grid.y) + margin)
+    return Grid.from_axes(whole.y[near], whole.x)
+
+
+class AxisWeights(NamedTuple):
+    """Weights between rectilinear grids, one matrix an axis, and the target cells that they do not reach."""
+
+    rows: csr_array
+    columns: csr_array
+    outside: np.ndarray
+
+
+@lru_cache(maxsize=32)
+def factors(source: Grid, target: Grid, method: str) -> AxisWeights:
+    """The two factors whose Kronecker product is `weights`."""
+    along = _linear if _checked(method) == "bilinear" else _overlap
+    rows, columns = along(source, target, 0), along(source, target, 1)
+    outside = np.outer(rows.sum(axis=1), columns.sum(axis=1)) < _HALF
+    return AxisWeights(_normalised(rows, 1e-9), _normalised(columns, 1e-9), outside)
+
+
+def _checked(method: str) -> str:
+    if method not in ("bilinear", "conservative"):
+        raise InputError(f"method must be 'bilinear' or 'conservative', not {method!r}.")
+    return method
+
+
+def _normalised(matrix: csr_array, least: float) -> csr_array:
+    """Rows scaled to sum to 1, or emptied if they sum to under `least`."""
+    from scipy import sparse
+
+    covered = matrix.sum(axis=1)
+    scaled = sparse.csr_array(sparse.diags_array((covered >= least) / covered.clip(least)) @ matrix)
+    scaled.eliminate_zeros()  # a zero weight would still spread a gap
+    return scaled
+
+
+def _neighbours(cells: Cells, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions (point, 2) of the centres either side of each point, and their weights."""
+    centre = cells.centre
+    if cells.periodic:
+        points = (points - centre[0] + TOLERANCE) % 360 + centre[0] - TOLERANCE
+    else:
+        # A row that reaches a pole holds its value from its centre to there.
+        south, north = cells.lower[0] < TOLERANCE - 90, cells.upper[-1] > 90 - TOLERANCE
+        points = points.clip(centre[0] if south else -90, centre[-1] if north else 90)
+    left = (np.searchsorted(centre, points + TOLERANCE) - 1).clip(0)
+    offset = points - centre[left]
+    on_centre = np.abs(offset) <= TOLERANCE
+    share = np.where(on_centre, 0, offset / np.diff(centre, append=centre[0] + 360)[left])
+    inside = on_centre | (cells.joined[left] & (offset > 0))
+    pair = cells.position[np.stack([left, (left + 1) % centre.size], axis=1)]
+    return pair, np.where(inside[:, None], np.stack([1 - share, share], axis=1), 0)
+
+
+def _from_rows(values: np.ndarray, columns: np.ndarray, width: int) -> csr_array:
+    from scipy import sparse
+
+    starts = np.arange(0, values.size + 1, values[0].size)
+    return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(len(values), width))
+
+
+def _linear(source: Grid, target: Grid, axis: int) -> csr_array:
+    positions, shares = _neighbours(source.axes[axis], target.x if axis else target.y)
+    return _from_rows(shares, positions, source.shape[axis])
+
+
+def _bilinear(source: Grid, target: Grid) -> csr_array:
+    rows, row_shares = _neighbours(source.axes[0], target.lat)
+    columns, column_shares = _neighbours(source.axes[1], target.lon)
+    cells = rows[:, :, None] * source.shape[1] + columns[:, None]
+    return _from_rows(row_shares[:, :, None] * column_shares[:, None], cells, source.size)
+
+
+def _overlap(source: Grid, target: Grid, axis: int) -> csr_array:
+    """The share of each target row or column that lies in each of the source's."""
+    from scipy import sparse
+
+    old, new = source.axes[axis], target.axes[axis]
+    measure = (lambda degrees: degrees) if axis else (lambda degrees: np.sin(np.radians(degrees)))
+    shares = np.zeros((new.centre.size, source.shape[axis]))
+    for turn in (-360, 0, 360) if axis else (0,):
+        low, high = (
+            np.maximum(new.lower[:, None], old.lower + turn),
+            np.minimum(new.upper[:, None], old.upper + turn),
+        )
+        shares[:, old.position] += np.where(high - low > TOLERANCE / 10, measure(high) - measure(low), 0)
+    shares /= (measure(new.upper) - measure(new.lower))[:, None]
+    return sparse.csr_array(shares[new.locate(target.x if axis else target.y)])

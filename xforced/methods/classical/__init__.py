@@ -1,0 +1,1 @@
+"""The established methods, one family to a file."""

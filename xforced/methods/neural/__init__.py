@@ -1,0 +1,1 @@
+"""Networks as estimators on any grid."""

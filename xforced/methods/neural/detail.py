@@ -1,0 +1,123 @@
+"""Between a record's own grid and the network's coarse one, without losing the record's fine detail."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+from scipy.sparse import csr_array
+
+from xforced.fields import Grid, apply_weights, weights
+from xforced.methods.numerics.regression import cell_blocks, mean_present, regress
+from xforced.methods.protocol import Estimate
+from xforced.networks.basis_unet.cells import LEADING_RIDGE, MINOR_RIDGE
+
+OFFSET_ROUNDS = 4
+NEIGHBOURHOOD_CELLS = 2
+# Detail is kept where a neighbourhood's signal-to-noise ratio passes these. Minor series rarely have any.
+LEADING_THRESHOLD, MINOR_THRESHOLD = 1.3, 2.5
+
+# Series (k, year) and their maps (k, coarse cell).
+Product = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """Area means `down` to the coarse grid, interpolation back `up`, and the blur of doing both."""
+
+    coarse: Grid
+    down: csr_array
+    up: csr_array
+    round_trip: csr_array
+
+    @classmethod
+    @lru_cache(maxsize=8)
+    def between(cls, fine: Grid, coarse: Grid) -> Scales:
+        down, up = weights(fine, coarse, "conservative"), weights(coarse, fine, "bilinear")
+        return cls(coarse, down, up, down @ up)
+
+    def coarsen(self, record: np.ndarray) -> np.ndarray:
+        """Area means (year, coarse cell) of anomalies (year, cell)."""
+        coarse = self._down(record)
+        if not np.isnan(record.sum()):
+            return coarse
+        missing = np.isnan(record)
+        gappy = missing.any(axis=0) & ~missing.all(axis=0)
+        if not gappy.any():
+            return coarse
+        # A cell that starts late is centred on warmer years, and would put a step in its coarse cell's mean.
+        coverage = _times(self.down, ~missing)
+        down, up, values, missing = self.down[:, gappy], self.up[gappy], record[:, gappy], missing[:, gappy]
+        aligned = coarse
+        for _ in range(OFFSET_ROUNDS):
+            offsets = np.nan_to_num(mean_present(values - apply_weights(up, aligned, 0)))
+            aligned = coarse - _times(down, np.where(missing, 0, offsets)) / coverage.clip(1e-6)
+        return aligned
+
+    def refine(
+        self, record: np.ndarray, coarse: np.ndarray, factors: Sequence[Product], out: Estimate
+    ) -> None:
+        """Write the estimate on the record's grid, given the network's `Factors` for the coarse record."""
+        (basis, maps), (other_series, other_maps), (variance_series, variance_maps) = factors
+        seen = ~np.isnan(coarse).all(axis=0)
+        detail, noise, constant = self._regress_detail(record, coarse, basis)
+        kept = self._forced_share(detail, noise)
+        maps = self._up(self._sharpen(np.where(seen, np.vstack([maps, other_maps]), np.nan)))
+        # A cell too isolated to reach the coarse grid, as in an inland sea, has only its own regression.
+        kept[0, np.isnan(maps[0])] = 1
+        maps = np.nan_to_num(maps)
+        maps[: len(basis)] += kept * detail
+        variance_maps = np.nan_to_num(self._up(np.where(seen, variance_maps, np.nan)))
+        variance_maps = np.vstack([variance_maps, kept * noise])
+        maps[:, constant] = 0
+        np.matmul(np.vstack([basis, other_series]).T, maps, out=out.forced)
+        np.matmul(np.vstack([variance_series, basis**2]).T, variance_maps, out=out.stderr)
+        np.sqrt(out.stderr.clip(0, out=out.stderr), out=out.stderr)
+
+    def _regress_detail(
+        self, record: np.ndarray, coarse: np.ndarray, basis: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coefficients (k, cell) of what the coarse grid misses, their noise, and the constant cells."""
+        ridge = np.append(LEADING_RIDGE, np.full(len(basis) - 1, MINOR_RIDGE))
+        detail, noise = (
+            np.empty((len(basis), record.shape[1]), np.float32),
+            np.empty(record.shape[1], np.float32),
+        )
+        constant = np.empty(record.shape[1], bool)
+        sharp = self._sharpen(coarse)
+        for block in cell_blocks(*record.shape):
+            values = record[:, block]
+            fit = regress(values - np.nan_to_num(apply_weights(self.up[block], sharp, 0)), basis.T, ridge)
+            detail[:, block] = fit.coefficients * (1 + ridge[:, None])
+            noise[block] = fit.variance * (1 + fit.autocorrelation) / (1 - fit.autocorrelation)
+            constant[block] = np.fmax.reduce(values) == np.fmin.reduce(values)
+        return detail, noise, constant
+
+    def _forced_share(self, detail: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The share of each coefficient to keep, from how far its neighbourhood stands above the noise."""
+        ratio = self._down(detail**2 / (noise + np.finfo(np.float32).eps * np.nanmax(noise, initial=1e-30)))
+        ratio = ratio.reshape(-1, *self.coarse.shape)
+
+        def blurred(values: np.ndarray) -> np.ndarray:
+            return gaussian_filter(values, NEIGHBOURHOOD_CELLS, mode=("nearest", "wrap"), axes=(1, 2))
+
+        ratio = blurred(np.nan_to_num(ratio)) / blurred(np.isfinite(ratio).astype(np.float32)).clip(1e-6)
+        threshold = np.where(np.arange(len(ratio)) == 0, LEADING_THRESHOLD, MINOR_THRESHOLD)[:, None]
+        return self._up((1 - threshold / ratio.reshape(len(ratio), -1).clip(threshold)).astype(np.float32))
+
+    def _sharpen(self, coarse: np.ndarray) -> np.ndarray:
+        """Undo most of the blur that interpolation adds, so that area means survive it."""
+        return 2 * coarse - apply_weights(self.round_trip, coarse, 0)
+
+    def _down(self, values: np.ndarray) -> np.ndarray:
+        return apply_weights(self.down, values, 0)
+
+    def _up(self, values: np.ndarray) -> np.ndarray:
+        return apply_weights(self.up, values, 0)
+
+
+def _times(matrix: csr_array, values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(apply_weights(matrix, values.astype(np.float32), 0))

@@ -1,0 +1,1 @@
+"""The default network, in `network`, and its parts."""
