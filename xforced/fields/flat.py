@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from xforced.fields.storage import useful_threads
 
 
 class Operand(NamedTuple):
@@ -36,7 +40,7 @@ def apply_flat(
         operands: What to pass it.
         outputs: The sizes of each output's own dimensions.
         grid_dims: The horizontal dimensions. A plain series has none, and one cell.
-        batch: If given, arrays have a leading axis of records, and a dask task holds up to this many.
+        batch: If given, arrays have a leading axis of records, and a call or a dask task takes up to this many.
         dtype: That of the outputs.
     """
     arrays = [operand.data for operand in operands]
@@ -108,7 +112,9 @@ class _Kernel:
             np.broadcast_to(block.reshape(block.shape[:split] + shape), outer + shape).reshape(-1, *shape)
             for block, split, shape in zip(blocks, splits, self.shapes, strict=True)
         ]
-        if self.batch:
+        if self.batch and len(arrays[0]) > self.batch:
+            results = self._in_threads(arrays, self.batch)
+        elif self.batch:
             results = self._tupled(self.function(*arrays))
         else:
             each = [self._tupled(self.function(*record)) for record in zip(*arrays, strict=True)]
@@ -118,6 +124,23 @@ class _Kernel:
             for result, shape in zip(results, self.output_shapes, strict=True)
         )
         return shaped if len(shaped) > 1 else shaped[0]
+
+    def _in_threads(self, arrays: list[np.ndarray], batch: int) -> tuple[np.ndarray, ...]:
+        """Share out the batches of arrays in memory, as dask would those of its own."""
+        count = len(arrays[0])
+        results = tuple(np.empty((count, *shape), self.dtype) for shape in self.output_shapes)
+
+        def fill(start: int) -> None:
+            parts = self._tupled(self.function(*(array[start : start + batch] for array in arrays)))
+            for result, part in zip(results, parts, strict=True):
+                result[start : start + batch] = part.reshape(-1, *result.shape[1:])
+
+        with (
+            threadpool_limits(1, "blas"),
+            ThreadPoolExecutor(useful_threads(sum(a.nbytes for a in arrays))) as pool,
+        ):
+            list(pool.map(fill, range(0, count, batch)))
+        return results
 
     def _tupled(self, results: Any) -> tuple[np.ndarray, ...]:
         return tuple(results) if len(self.output_shapes) > 1 else (results,)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from xforced.methods.numerics.components import components
 from xforced.methods.numerics.regression import cell_blocks
@@ -70,7 +69,7 @@ class _Calendar:
         steps = np.arange(time.size)
         self.extended, self.clamped = (_hats(at, years) for at in (time, time.clip(0, years - 1)))
         averaging = sparse.csr_array((self.weights.ravel(), (steps // 12, steps)))
-        self.knots = splu((averaging @ self.extended).tocsc())
+        self.knots = sparse.linalg.splu((averaging @ self.extended).tocsc())
 
     def annual_mean(self, monthly: np.ndarray) -> np.ndarray:
         return np.einsum("ym,ymc->yc", self.weights, monthly)

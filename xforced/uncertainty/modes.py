@@ -9,7 +9,7 @@ errors have exactly the standard error that the method reported. `Errors` adjust
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import eigh
+import scipy
 
 from xforced.results import Shape
 
@@ -101,7 +101,7 @@ def leading_vectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
         matrix = basis.T @ matrix
     else:
         basis = np.eye(len(matrix), dtype=np.float32)
-    squares, vectors = eigh(
+    squares, vectors = scipy.linalg.eigh(
         (matrix @ matrix.T).astype(float), subset_by_index=[len(matrix) - count, len(matrix) - 1]
     )
     return squares[::-1].clip(0) * size**2, basis @ vectors[:, ::-1]

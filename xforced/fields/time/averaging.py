@@ -191,7 +191,7 @@ def departures(
             mean = zeroed(reference, known).sum(axis=0, dtype=np.float64) / known.sum(axis=0, dtype=np.int32)
         if zero_is_gap and (zero := (mean == 0).any(axis=0)).any():
             mean[:, zero & ~(np.abs(values) > 0).any(axis=0)] = np.nan
-        result = np.subtract(years, mean.astype(years.dtype), out=np.empty(years.shape, np.float32))
+        result = np.subtract(years, mean.astype(years.dtype), out=np.empty_like(years, np.float32))
     if max(np.fmax.reduce(result, axis=None), -np.fmin.reduce(result, axis=None)) >= _FILL:
         result[~present(result)] = np.nan
     return result.reshape(shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import helmert
+import scipy
 
 from xforced.errors import InputError
 from xforced.methods.classical.base import Classical
@@ -51,5 +51,5 @@ class SignalToNoisePatterns(Classical):
 def _chance_share(whitened: np.ndarray) -> float:
     """The largest share that noise alone attains, from contrasts of members in which the signal cancels."""
     members, years, _ = whitened.shape
-    contrasts = np.tensordot(helmert(members) / np.sqrt(members), whitened, axes=1)
+    contrasts = np.tensordot(scipy.linalg.helmert(members) / np.sqrt(members), whitened, axes=1)
     return float(np.linalg.eigvalsh(contrasts.mT @ contrasts / years)[:, -1].max())

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 
 from xforced import forcing
 from xforced.fields import Grid
@@ -55,7 +54,8 @@ def forced_basis(years: np.ndarray, warming: np.ndarray | None) -> Basis:
         others = [UNDRIVEN * series for series in others]
     warming = warming - warming.mean()
     memory = np.exp(-1 / OCEAN_MEMORY_YEARS)
-    lag = warming - warming[0] - lfilter([1 - memory], [1, -memory], warming - warming[0])
+    rise = warming - warming[0]
+    lag = rise - np.convolve(rise, (1 - memory) * memory ** np.arange(length))[:length]
     waves = np.arange(1, min(length // 6, 2 * MOST_SERIES))
     # As for a cubic spline, a wave's amplitude falls with its frequency.
     drift = (

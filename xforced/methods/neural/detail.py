@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 from scipy.sparse import csr_array
 
 from xforced.fields import Grid, apply_weights, weights
@@ -57,13 +56,26 @@ class Scales:
             aligned = coarse - _times(down, np.where(missing, 0, offsets)) / coverage.clip(1e-6)
         return aligned
 
+    def _unresolved(self, record: np.ndarray, coarse: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """What the coarse grid misses of a record, written to `out`."""
+        sharp = self._sharpen(coarse)
+        for years in cell_blocks(*record.shape[::-1]):
+            smooth = self._up(sharp[years])
+            np.subtract(
+                record[years], np.nan_to_num(smooth) if np.isnan(smooth.sum()) else smooth, out=out[years]
+            )
+        return out
+
     def refine(
         self, record: np.ndarray, coarse: np.ndarray, factors: Sequence[Product], out: Estimate
     ) -> None:
         """Write the estimate on the record's grid, given the network's `Factors` for the coarse record."""
         (basis, maps), (other_series, other_maps), (variance_series, variance_maps) = factors
         seen = ~np.isnan(coarse).all(axis=0)
-        detail, noise, constant = self._regress_detail(record, coarse, basis)
+        ridge = np.append(LEADING_RIDGE, np.full(len(basis) - 1, MINOR_RIDGE)).astype(np.float32)
+        fit = regress(self._unresolved(record, coarse, out.stderr), basis.T, ridge, by_year=False)
+        detail = fit.coefficients * (1 + ridge[:, None])
+        noise = fit.variance * (1 + fit.autocorrelation) / (1 - fit.autocorrelation)
         kept = self._forced_share(detail, noise)
         maps = self._up(self._sharpen(np.where(seen, np.vstack([maps, other_maps]), np.nan)))
         # A cell too isolated to reach the coarse grid, as in an inland sea, has only its own regression.
@@ -72,37 +84,22 @@ class Scales:
         maps[: len(basis)] += kept * detail
         variance_maps = np.nan_to_num(self._up(np.where(seen, variance_maps, np.nan)))
         variance_maps = np.vstack([variance_maps, kept * noise])
-        maps[:, constant] = 0
+        maps[:, np.fmax.reduce(record) == np.fmin.reduce(record)] = 0
         np.matmul(np.vstack([basis, other_series]).T, maps, out=out.forced)
         np.matmul(np.vstack([variance_series, basis**2]).T, variance_maps, out=out.stderr)
         np.sqrt(out.stderr.clip(0, out=out.stderr), out=out.stderr)
-
-    def _regress_detail(
-        self, record: np.ndarray, coarse: np.ndarray, basis: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Coefficients (k, cell) of what the coarse grid misses, their noise, and the constant cells."""
-        ridge = np.append(LEADING_RIDGE, np.full(len(basis) - 1, MINOR_RIDGE))
-        detail, noise = (
-            np.empty((len(basis), record.shape[1]), np.float32),
-            np.empty(record.shape[1], np.float32),
-        )
-        constant = np.empty(record.shape[1], bool)
-        sharp = self._sharpen(coarse)
-        for block in cell_blocks(*record.shape):
-            values = record[:, block]
-            fit = regress(values - np.nan_to_num(apply_weights(self.up[block], sharp, 0)), basis.T, ridge)
-            detail[:, block] = fit.coefficients * (1 + ridge[:, None])
-            noise[block] = fit.variance * (1 + fit.autocorrelation) / (1 - fit.autocorrelation)
-            constant[block] = np.fmax.reduce(values) == np.fmin.reduce(values)
-        return detail, noise, constant
 
     def _forced_share(self, detail: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """The share of each coefficient to keep, from how far its neighbourhood stands above the noise."""
         ratio = self._down(detail**2 / (noise + np.finfo(np.float32).eps * np.nanmax(noise, initial=1e-30)))
         ratio = ratio.reshape(-1, *self.coarse.shape)
 
+        rows, columns = (
+            _blur(size, wraps) for size, wraps in zip(self.coarse.shape, (False, True), strict=True)
+        )
+
         def blurred(values: np.ndarray) -> np.ndarray:
-            return gaussian_filter(values, NEIGHBOURHOOD_CELLS, mode=("nearest", "wrap"), axes=(1, 2))
+            return rows @ values @ columns.T
 
         ratio = blurred(np.nan_to_num(ratio)) / blurred(np.isfinite(ratio).astype(np.float32)).clip(1e-6)
         threshold = np.where(np.arange(len(ratio)) == 0, LEADING_THRESHOLD, MINOR_THRESHOLD)[:, None]
@@ -117,6 +114,15 @@ class Scales:
 
     def _up(self, values: np.ndarray) -> np.ndarray:
         return apply_weights(self.up, values, 0)
+
+
+@lru_cache(maxsize=8)
+def _blur(size: int, wraps: bool) -> np.ndarray:
+    """The matrix of a Gaussian blur along one axis, out to four standard deviations."""
+    lags = np.arange(-4 * NEIGHBOURHOOD_CELLS, 4 * NEIGHBOURHOOD_CELLS + 1)
+    bell = np.exp(-0.5 * (lags / NEIGHBOURHOOD_CELLS) ** 2)
+    shifted = np.eye(size).take(np.arange(size)[:, None] + lags, axis=0, mode="wrap" if wraps else "clip")
+    return (bell / bell.sum() @ shifted).astype(np.float32)
 
 
 def _times(matrix: csr_array, values: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ def suits_network(grid: Grid) -> bool:
 
 def spans_globe(grid: Grid, present: np.ndarray) -> bool:
     """Whether cells reach across both hemispheres and around the globe, as land alone or sea alone does."""
-    if grid.coverage * (grid.area @ present) < MIN_AREA_WITH_DATA:
+    if grid.coverage * grid.area[present].sum() < MIN_AREA_WITH_DATA:
         return False
     lat, lon = grid.lat[present], np.unique(grid.lon[present] % 360)
     widest_gap = np.diff(lon, append=lon[0] + 360).max()

@@ -68,15 +68,17 @@ class UNet:
         estimate = Estimate(np.empty_like(records), np.empty_like(records))
         step = max(YEARS_PER_PASS["cpu" if self.device == "cpu" else "gpu"] // len(self.years), 1)
         for start in range(0, len(records), step):
-            coarse = np.stack([self.scales.coarsen(record) for record in records[start : start + step]])
-            for row, (field, factors) in enumerate(zip(coarse, self._factors(coarse), strict=True), start):
-                if spans_globe(self.scales.coarse, ~np.isnan(field).all(axis=0)):
-                    self.scales.refine(
-                        records[row], field, factors, Estimate(*(part[row] for part in estimate))
-                    )
-                else:
-                    estimate.forced[row], estimate.stderr[row] = self._regional(records[row])
+            rows = slice(start, start + step)
+            self._estimate(records[rows], Estimate(*(part[rows] for part in estimate)))
         return estimate
+
+    def _estimate(self, records: np.ndarray, out: Estimate) -> None:
+        coarse = np.stack([self.scales.coarsen(record) for record in records])
+        for row, factors in enumerate(self._factors(coarse)):
+            if spans_globe(self.scales.coarse, ~np.isnan(coarse[row]).all(axis=0)):
+                self.scales.refine(records[row], coarse[row], factors, Estimate(*(part[row] for part in out)))
+            else:
+                out.forced[row], out.stderr[row] = self._regional(records[row])
 
     def _regional(self, record: np.ndarray) -> Estimate:
         if self.otherwise is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BLOCK_VALUES = 2**19  # keeps a block's temporaries in cache
+_BLOCK_VALUES = 2**18  # keeps a block's temporaries in cache
 _MAX_AUTOCORRELATION = 0.9
 _MIN_DEGREES_OF_FREEDOM = 3
 
@@ -48,6 +48,7 @@ def regress(
     series: np.ndarray,
     ridge: np.ndarray | float = 0.0,
     series_variance: np.ndarray | None = None,
+    by_year: bool = True,
 ) -> Fit:
     """Fit an offset and a coefficient on each series to every cell.
 
@@ -56,26 +57,29 @@ def regress(
         series: Finite, shaped (year, series). A constant series gets a zero coefficient.
         ridge: Penalty on each squared coefficient, one for all series or one each. The offset is free.
         series_variance: Error variance of the series, shaped like them, to carry into the standard error.
+        by_year: False leaves `fitted` and `stderr` with no years, which saves half the time.
     """
     years, cells = values.shape
     series = np.asarray(series, dtype=np.float64)
     design = _Design(series - series.mean(axis=0), ridge)
     coefficients = np.empty((series.shape[1], cells), values.dtype)
-    fitted, stderr = np.empty(values.shape, values.dtype), np.empty(values.shape, values.dtype)
+    kept = slice(years * by_year)
+    fitted, stderr = np.empty_like(values[kept], order="C"), np.empty_like(values[kept], order="C")
     squares, lagged, freedom = np.empty((3, cells), values.dtype)
 
     for block in cell_blocks(max(years, series.shape[1] ** 2), cells):
         part = values[:, block]
-        complete = design.solve_complete(part)
-        coefficients[:, block], fitted[:, block], stderr[:, block], freedom[block] = complete
-        missing = np.isnan(part[:, incomplete := np.flatnonzero(np.isnan(fitted[0, block]))])
-        gappy = block.start + incomplete[~missing.all(axis=0)]
+        coefficients[:, block], fit, leverage, freedom[block] = design.solve_complete(part)
+        stderr[:, block] = leverage[kept]
+        missing = np.isnan(part[:, incomplete := np.flatnonzero(np.isnan(fit[0]))])
+        if (gappy := incomplete[~missing.all(axis=0)]).size:
+            own = block.start + gappy
+            coefficients[:, own], fit[:, gappy], leverage, freedom[own] = design.solve_gappy(part[:, gappy])
+            stderr[:, own] = leverage[kept]
+        fitted[:, block], has_data = fit[kept], np.isfinite(fit[0])
+        residual = np.subtract(part, fit, out=fit)
         if gappy.size:
-            solved = design.solve_gappy(values[:, gappy])
-            coefficients[:, gappy], fitted[:, gappy], stderr[:, gappy], freedom[gappy] = solved
-        residual = part - fitted[:, block]
-        if gappy.size:
-            residual[np.isnan(residual) & np.isfinite(fitted[0, block])] = 0
+            residual[np.isnan(residual) & has_data] = 0
         squares[block] = np.einsum("tc,tc->c", residual, residual)
         lagged[block] = np.einsum("tc,tc->c", residual[1:], residual[:-1])
 

@@ -44,6 +44,8 @@ class Noise(NamedTuple):
 def fit_cells(values: Tensor, mask: Tensor, basis: Tensor) -> CellFit:
     size = basis.shape[1]
     with torch.no_grad():
+        # Without gaps, all cells share one matrix.
+        mask = mask[..., :1] if mask.amin() > 0 else mask
         count = mask.sum(1, keepdim=True).clamp_min(1)
         mean = basis @ mask / count
         gram = ((basis[:, :, None] * basis[:, None]).flatten(1, 2) @ mask).unflatten(1, (size, size))
@@ -51,7 +53,8 @@ def fit_cells(values: Tensor, mask: Tensor, basis: Tensor) -> CellFit:
         ridge = torch.where(torch.arange(size, device=values.device) == 0, LEADING_RIDGE, MINOR_RIDGE)
         inverse = torch.linalg.inv_ex(gram.permute(0, 3, 1, 2) + ridge.diag()).inverse.permute(0, 2, 3, 1)
     # The factor undoes the ridge in complete cells.
-    return CellFit(basis @ values, mean, gram, inverse.contiguous() * (1 + ridge)[:, None, None])
+    parts = (mean, gram, inverse.contiguous() * (1 + ridge)[:, None, None])
+    return CellFit(basis @ values, *(part.expand(*part.shape[:-1], values.shape[2]) for part in parts))
 
 
 @torch.no_grad()
@@ -60,7 +63,8 @@ def describe_noise(
 ) -> Noise:
     """Describe what is left once basis times maps is taken from the record. `area` sums to one."""
     length = values.shape[1]
-    residual = (values - basis.mT @ maps + (fit.basis_mean * maps).sum(1, keepdim=True)) * mask
+    residual = torch.baddbmm(values, basis.mT, maps, alpha=-1)
+    residual.add_((fit.basis_mean * maps).sum(1, keepdim=True)).mul_(mask)
     share = mask.mean(1, keepdim=True)
     freedom = share * (length - basis.shape[1])
     squares = residual.square().sum(1, keepdim=True)

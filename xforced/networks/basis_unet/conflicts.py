@@ -6,7 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from xforced.networks.basis_unet.layers import TINY, cell_area
-from xforced.networks.basis_unet.nodes import NODE_ROWS, Nodes, nearness, node_points
+from xforced.networks.basis_unet.nodes import (
+    NODE_COLUMNS,
+    NODE_ROWS,
+    Nodes,
+    ZonalKernels,
+    nearness,
+    node_points,
+)
 
 # Patches are Gaussian, with these standard deviations east to west and half of them north to south.
 PATCH_RADIANS = (0.2, 0.4, 0.8)
@@ -25,8 +32,7 @@ class NoisePatches:
     """Patches of several sizes around every node of a batch of records."""
 
     nodes: Nodes
-    kernels: Tensor
-    """Shaped (size, node, node)."""
+    kernels: ZonalKernels
     weight: Tensor
     """How well each cell is observed, from zero to one."""
     precision: Tensor
@@ -49,8 +55,8 @@ class NoisePatches:
         return self.nodes.interpolate(GAIN * (shown / 3).asinh())
 
 
-def patch_sums(nodes: Nodes, kernels: Tensor, maps: Tensor) -> Tensor:
-    return (nodes.total(maps) @ kernels.flatten(0, 1).T).unflatten(-1, kernels.shape[:2])
+def patch_sums(nodes: Nodes, kernels: ZonalKernels, maps: Tensor) -> Tensor:
+    return kernels(nodes.total(maps)[..., None, :])
 
 
 class Conflicts(nn.Module):
@@ -59,10 +65,12 @@ class Conflicts(nn.Module):
     def __init__(self, series: int) -> None:
         super().__init__()
         self.nodes = Nodes()
-        kernels = torch.stack([nearness(node_points(zonality=2) / radians) for radians in PATCH_RADIANS])
-        self.kernels = nn.Buffer(kernels, persistent=False)
-        means = kernels * cell_area(NODE_ROWS).flatten()
-        self.means = nn.Buffer(means / means.sum(2, keepdim=True), persistent=False)
+        points, first_longitude = node_points(zonality=2), slice(None, None, NODE_COLUMNS)
+        self.kernels = ZonalKernels(
+            torch.stack([nearness(points / size, first_longitude) for size in PATCH_RADIANS])
+        )
+        self.area = nn.Buffer(cell_area(NODE_ROWS).flatten(), persistent=False)
+        self.patch_area = nn.Buffer(self.kernels(self.area[None, None])[0], persistent=False)
         tolerance = torch.where(torch.arange(series) == 0, LEADING_TOLERANCE, MINOR_TOLERANCE)
         self.log_tolerance = nn.Parameter(tolerance.log().repeat(len(PATCH_RADIANS)) / GAIN)
 
@@ -81,7 +89,7 @@ class Conflicts(nn.Module):
         `log_factor` scales the tolerance, cell by cell.
         """
         # A second mean over each patch lets the flanks of a departure follow its core.
-        squares = torch.einsum("rsjn,jmn->rsjm", patches.scores(left).square(), self.means)
+        squares = self.kernels(patches.scores(left).square() * self.area).clamp_min(0) / self.patch_area
         tolerance = (GAIN * self.log_tolerance).exp().view(len(PATCH_RADIANS), -1).T[..., None]
         evidence = self.nodes.interpolate((squares / tolerance).mean(2))
         kept = (SHARPNESS * ((evidence + TINY).log() - log_factor.clamp(-3, 3))).sigmoid()

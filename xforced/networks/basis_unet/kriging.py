@@ -9,6 +9,10 @@ from xforced.networks.basis_unet.nodes import NODES, Nodes, nearness, node_point
 
 # Keeps the covariances safely positive definite in float32.
 NUGGET = 0.01
+# Adam moves every weight at one pace, so weights that have far to go are multiplied up.
+GAIN, PATTERN_GAIN = 3, 5
+# A finite sample of slow modes understates the noise, and a record with none still gets a floor.
+NOISE_MARGIN, NOISE_FLOOR = 1.3, 0.03
 
 
 class Correlation(nn.Module):
@@ -19,10 +23,23 @@ class Correlation(nn.Module):
         self.points = nn.Buffer(node_points(zonality=1.5) / radians, persistent=False)
         self.log_stretch = nn.Parameter(torch.zeros(3))
         self.patterns = nn.Parameter(0.02 * torch.randn(NODES, rank))
+        self._last: tuple[Tensor, Tensor] | None = None
 
     def forward(self) -> Tensor:
-        patterns = normalize(torch.cat([torch.ones_like(self.points[:, :1]), 5 * self.patterns], 1), dim=1)
-        return nearness(self.points * (3 * self.log_stretch).exp()) * (patterns @ patterns.T)
+        if torch.is_grad_enabled():
+            return self._matrix()
+        # It depends on the weights alone, and would take a tenth of each pass.
+        weights = torch.cat([self.log_stretch, self.patterns.flatten()])
+        last = self._last
+        if last is None or last[0].device != weights.device or not torch.equal(last[0], weights):
+            last = self._last = weights, self._matrix()
+        return last[1]
+
+    def _matrix(self) -> Tensor:
+        patterns = normalize(
+            torch.cat([torch.ones_like(self.points[:, :1]), PATTERN_GAIN * self.patterns], 1), dim=1
+        )
+        return nearness(self.points * (GAIN * self.log_stretch).exp()) * (patterns @ patterns.T)
 
 
 class Covariances(nn.Module):
@@ -43,8 +60,8 @@ class Covariances(nn.Module):
             own: The correlation of this record's noise.
             usual: That of the training data's.
         """
-        forced_share, noise_share = (3 * self.shares).softmax(1)
-        forced = forced_share[0] * self.broad() + forced_share[1] * self.local()
+        forced_share, noise_share = (GAIN * self.shares).softmax(1)
+        forced = (forced_share[0] * self.broad()).addcmul_(self.local(), forced_share[1])
         ratio, present = signal * precision, (precision > 0).float()
         forced_nugget = forced_share[2] + NUGGET
         diagonal = forced_nugget * ratio.square() + present * (noise_share[2] + NUGGET) + 1 - present
@@ -56,7 +73,7 @@ class Covariances(nn.Module):
 
         with torch.no_grad():
             covariance = (ratio.mT * forced).mul_(ratio).addcmul_(own, noise_share[0])
-            covariance.addcmul_(noise_share[1] * present.mT * usual, present)
+            covariance.addcmul_(usual if present.all() else present.mT * usual, noise_share[1] * present)
             covariance.diagonal(dim1=1, dim2=2).add_(diagonal[:, 0])
         weights = ratio * solve_positive(covariance, (maps * precision).mT, covariance_times).mT
         return signal * (weights @ forced + forced_nugget * weights)
@@ -83,7 +100,9 @@ class Kriging(nn.Module):
             self.nodes.pool(part, weight) for part in (maps, modes, log_factors, weight)
         )
         signal, noise = factors.exp().chunk(2, 1)
-        noise = noise * (1.3 * modes.square().sum(1, keepdim=True).sqrt() + 0.03 * spreads[:, 1:])
+        noise = noise * (
+            NOISE_MARGIN * modes.square().sum(1, keepdim=True).sqrt() + NOISE_FLOOR * spreads[:, 1:]
+        )
         signal, precision, modes = signal * spreads, weight / noise, normalize(modes, dim=1)
         own, usual = modes.mT @ modes * self.locality(), self.usual_noise()
         leading = self.leading(maps[:, :1], signal[:, :1], precision[:, :1], own, usual)

@@ -86,6 +86,19 @@ def unfold(features: Tensor, size: int) -> Tensor:
     return patches.flatten(-5, -4).flatten(-3, -2)
 
 
+def steady(mask: Tensor) -> Tensor:
+    """A mask (record, year, cell), as one year if its gaps never change."""
+    return mask[:, :1] if torch.equal(mask.amin(1), mask.amax(1)) else mask
+
+
+def asinh(values: Tensor) -> Tensor:
+    """A soft logarithm of either sign. PyTorch's own takes ten times as long on a CPU."""
+    if values.requires_grad:
+        return values.asinh()
+    size = values.abs()
+    return (size + size.hypot(values.new_ones(()))).log_().copysign_(values)
+
+
 def pad_years(values: Tensor, before: int, after: int) -> Tensor:
     """Add years of zeros to (record, year, ...)."""
     return functional.pad(values, (0, 0) * (values.ndim - 2) + (before, after))

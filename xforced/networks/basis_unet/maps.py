@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from xforced.networks.basis_unet.cells import NOISE_FEATURES, describe_noise, fit_cells
 from xforced.networks.basis_unet.conflicts import CONFLICT_FEATURES, Conflicts
 from xforced.networks.basis_unet.kriging import Kriging
-from xforced.networks.basis_unet.layers import COLUMNS, ROWS, TINY, cell_area
+from xforced.networks.basis_unet.layers import COLUMNS, ROWS, TINY, asinh, cell_area
 from xforced.networks.basis_unet.plane import MapNet
 from xforced.networks.basis_unet.series import Series
 
@@ -71,7 +71,7 @@ class MapHead(nn.Module):
         unit, expected = noise.spread + 0.1 * typical, typical + 0.2 * signal
 
         def standard(maps: Tensor) -> Tensor:
-            return (maps / unit).asinh()
+            return asinh(maps / unit)
 
         position = MAP_GAIN * self.position.expand(len(values), -1, -1)
         static = [noise.features, position, standard(prior), standard(departure)]

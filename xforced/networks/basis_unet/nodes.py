@@ -18,11 +18,34 @@ def node_points(zonality: float) -> Tensor:
     return torch.stack([lat.cos() * lon.cos(), lat.cos() * lon.sin(), zonality * lat.sin()], 2).flatten(0, 1)
 
 
-def nearness(points: Tensor) -> Tensor:
-    """A Gaussian of the distance between each pair of points."""
+def nearness(points: Tensor, among: slice = slice(None)) -> Tensor:
+    """A Gaussian of the distance from some of the points to each one."""
     squares = points.square().sum(1)
     # The clamp keeps far pairs from becoming denormal numbers, which are slow on a CPU.
-    return (points @ points.T - (squares + squares[:, None]) / 2).clamp(-12, 0).exp()
+    return (points[among] @ points.T - (squares + squares[among, None]) / 2).clamp(-12, 0).exp()
+
+
+class ZonalKernels(nn.Module):
+    """Multiplies maps on the nodes by symmetric kernels that are the same at every longitude.
+
+    Zonal waves diagonalise such a kernel, which makes this twenty times less work than the whole matrix.
+    """
+
+    def __init__(self, rows: Tensor) -> None:
+        """`rows` (kernel, latitude, node) is each kernel about the nodes of the first longitude."""
+        super().__init__()
+        columns = torch.arange(NODE_COLUMNS, dtype=torch.float64)
+        phase = 2 * math.pi / NODE_COLUMNS * columns[:, None] * columns
+        # Hartley's waves are real, and their matrix is its own inverse.
+        self.waves = nn.Buffer((phase.cos() + phase.sin()) / math.sqrt(NODE_COLUMNS), persistent=False)
+        spectra = rows.double().unflatten(2, (NODE_ROWS, NODE_COLUMNS)) @ phase.cos()
+        self.spectra = nn.Buffer(spectra.permute(0, 3, 2, 1).contiguous(), persistent=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """From (..., kernel or 1, node) to (..., kernel, node)."""
+        waves = maps.to(self.waves).flatten(0, -3).unflatten(2, (NODE_ROWS, NODE_COLUMNS)) @ self.waves
+        mixed = (waves.permute(1, 3, 0, 2) @ self.spectra).permute(2, 0, 3, 1)
+        return (mixed.contiguous() @ self.waves).float().view(*maps.shape[:-2], len(self.spectra), NODES)
 
 
 def _doubling(size: int, periodic: bool) -> Tensor:

@@ -13,10 +13,12 @@ from xforced.networks.basis_unet.layers import (
     fold,
     mixed_precision,
     pad_years,
+    steady,
     unfold,
 )
 
-PATCH = 3
+PATCH = 3  # cells on a side of the finest level's boxes
+FINGERPRINT_GAIN = 3  # lets Adam move the pooling weights as fast as the rest
 
 
 class VolumeBlock(nn.Module):
@@ -29,8 +31,8 @@ class VolumeBlock(nn.Module):
         self.time = TimeConv(width, 5, dilation)
 
     def forward(self, features: Tensor) -> Tensor:
-        mixed = self.space(silu(features)) + self.globe(features.mean((2, 3), keepdim=True))
-        return features + self.time(silu(mixed))
+        mixed = self.space(silu(features)).add_(self.globe(features.mean((2, 3), keepdim=True)))
+        return self.time(silu(mixed, inplace=True)).add_(features)
 
 
 class VolumeLevel(nn.Module):
@@ -52,7 +54,7 @@ class VolumeLevel(nn.Module):
             length = features.shape[1]
             pairs = pad_years(features, 0, length % 2).unflatten(1, (-1, 2)).mean(2)
             coarse = unfold(self.up(self.inner(self.down(fold(pairs, 2)))), 2)
-            features = features + coarse.repeat_interleave(2, 1)[:, :length]
+            features = coarse.repeat_interleave(2, 1)[:, :length].add_(features)
         return self.decode(features)
 
 
@@ -76,7 +78,8 @@ class VolumeNet(nn.Module):
             return fold(cells.unflatten(-2, (ROWS, COLUMNS)), PATCH)
 
         with mixed_precision(self, values):
-            features = self.read_values(patches(values[..., None])) + self.read_mask(patches(mask[..., None]))
-            static = (self.read_maps(patches(by_cell)) + self.position).to(features.dtype)
-            features = self.levels(features + static[:, None] + self.read_years(by_year)[:, :, None, None])
-        return (features * (self.area * (1 + 3 * self.fingerprints))).sum((2, 3))
+            features = self.read_values(patches(values[..., None]))
+            features += self.read_mask(patches(steady(mask)[..., None]))
+            features += (self.read_maps(patches(by_cell)) + self.position)[:, None]
+            features = self.levels(features.add_(self.read_years(by_year)[:, :, None, None]))
+        return (features * (self.area * (1 + FINGERPRINT_GAIN * self.fingerprints))).sum((2, 3))
