@@ -243,7 +243,9 @@ def workers(folder: Path) -> Iterator[Row]:
 
 def _command(paths: list[str], output: Path, count: int, **environment: str) -> tuple[float, float]:
     arguments = ["decompose", *paths, "-o", str(output), "--quiet", "--workers", str(count)]
-    code = f"from xforced.cli import main\nassert main({arguments!r}) == 0"
+    code = (
+        f"import sys\nfrom xforced.__main__ import launch\nsys.argv[1:] = {arguments!r}\nassert launch() == 0"
+    )
     measured = in_new_process(code, **environment)
     shutil.rmtree(output)
     return measured

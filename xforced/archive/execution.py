@@ -13,15 +13,20 @@ if TYPE_CHECKING:
 
 _WORKER_BYTES = 700e6  # Python with torch loaded, and a few chunks on their way in
 _BYTES_PER_VALUE = 24
+# Rough costs: of starting a worker, of any run, and of the size of its files.
+_START_SECONDS, _JOB_SECONDS, _BYTES_A_SECOND = 4, 0.1, 1e8
 
 
-def default_workers(jobs: int, values: int) -> int:
-    """One for each core, or as many as memory allows if each holds a record of `values`."""
+def default_workers(jobs: Sequence[Job], values: int) -> int:
+    """One for each core, as far as the work repays their start and memory holds a record of `values` each."""
+    seconds = sum(_JOB_SECONDS + job.stored_bytes / _BYTES_A_SECOND for job in jobs)
+    if (worthwhile := int(seconds // _START_SECONDS)) < 2:
+        return 1
     from dask.system import CPU_COUNT
     from distributed.system import MEMORY_LIMIT
 
     affordable = int(0.8 * MEMORY_LIMIT // (_WORKER_BYTES + _BYTES_PER_VALUE * values))
-    return max(1, min(CPU_COUNT, jobs, affordable))
+    return max(1, min(CPU_COUNT, len(jobs), worthwhile, affordable))
 
 
 def execute(jobs: Sequence[Job], scheduler: str | Client | None, workers: int) -> Iterator[Outcome]:

@@ -128,7 +128,7 @@ def decompose_files(
     if workers is None:  # one process is enough to keep a GPU busy
         steps = 12 if options["freq"] == "month" else 1
         alone = len(jobs) < 2 or options.get("device") not in (None, "cpu")
-        workers = 1 if alone else default_workers(len(jobs), largest * steps)
+        workers = 1 if alone else default_workers(jobs, largest * steps)
     outcomes += _run(jobs, scheduler, workers, progress)
     return sorted(outcomes, key=lambda outcome: outcome.name)
 

@@ -63,6 +63,10 @@ class Job:
         except Exception as error:
             return Outcome.failure(self.name, error)
 
+    @property
+    def stored_bytes(self) -> int:
+        return sum(_fingerprint(path)[0] for path in self.paths)
+
     def settled(self) -> Outcome | None:
         """The outcome, if something that must not be replaced is already at the output."""
         if self.output.is_dir() and not is_zarr(self.output):

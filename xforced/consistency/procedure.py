@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
+from xforced.blas import one_blas_thread
 from xforced.consistency import diagnostics
 from xforced.consistency.inputs.gathering import Gathered, Request, gather
 from xforced.consistency.inputs.sources import Runs
@@ -132,7 +132,7 @@ def consistency_test(
     return result
 
 
-@threadpool_limits.wrap(limits=1, user_api="blas")  # the matrices are too small to share
+@one_blas_thread()  # the matrices are too small to share
 def _test(
     classifier: Any,
     family: classifiers.Refitted | None,

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
+from xforced.blas import one_blas_thread
 from xforced.fields.storage import useful_threads
 
 
@@ -136,7 +136,7 @@ class _Kernel:
                 result[start : start + batch] = part.reshape(-1, *result.shape[1:])
 
         with (
-            threadpool_limits(1, "blas"),
+            one_blas_thread(),
             ThreadPoolExecutor(useful_threads(sum(a.nbytes for a in arrays))) as pool,
         ):
             list(pool.map(fill, range(0, count, batch)))
