@@ -52,14 +52,20 @@ class Sources:
         )
         return data[[not model.startswith(self.held_out) for model in data.model.values]]
 
-    def ensembles(self, held_out: bool = False) -> list[RealEnsemble]:
+    def ensemble_files(self, held_out: bool = False) -> list[Path]:
         """The sea surface and land ensembles on one side of the split."""
         paths = sorted(self.folder.glob("*_ensembles/*.nc"))
-        return [_read_ensemble(path) for path in paths if path.stem.startswith(self.held_out) == held_out]
+        return [path for path in paths if path.stem.startswith(self.held_out) == held_out]
+
+    def complete_files(self) -> list[Path]:
+        """PCM's, the only ensembles with complete fields. Their forced response is never trained on."""
+        return sorted(self.folder.glob("pcm/*.nc"))
+
+    def ensembles(self, held_out: bool = False) -> list[RealEnsemble]:
+        return [_read_ensemble(path) for path in self.ensemble_files(held_out)]
 
     def complete_ensembles(self) -> list[RealEnsemble]:
-        """PCM's, the only ones with complete fields. No network is shown their members, so they validate."""
-        return [_read_ensemble(path) for path in sorted(self.folder.glob("pcm/*.nc"))]
+        return [_read_ensemble(path) for path in self.complete_files()]
 
 
 def _read_ensemble(path: Path) -> RealEnsemble:

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from recipes.real_pairs import RealPairs
 from recipes.sources import GRID, Sources
 from recipes.surrogates.departures import Departures
 from recipes.surrogates.dice import Dice
@@ -16,6 +15,7 @@ from recipes.surrogates.regional import split_regional
 from recipes.surrogates.spatial import sea_damping
 from recipes.surrogates.views import Views
 from xforced.train.batch import Batch
+from xforced.train.loop import Sampler
 from xforced.train.masks import hide
 
 # Record lengths in years, and their shares. A short list spares the GPU from planning for ever new shapes.
@@ -23,13 +23,15 @@ LENGTHS = (30, 37, 45, 54, 63, 72, 86, 101, 122, 146, 171, 251, 480, 1000)
 LENGTH_SHARES = np.array([4, 4, 8, 7, 12, 14, 12, 6, 8, 5, 9, 6, 3, 2]) / 100
 # The network learns the few real members by heart if it sees them much more often.
 REAL_SHARE = 0.02
+# Users also pass the mean of a few members.
+MEANS_SHARE, MEMBERS_AVERAGED = 0.12, (1.5, 30)
 
 
 class Surrogates:
     """A sampler: the same draw number gives the same batch on the same kind of device."""
 
     def __init__(self, sources: Sources, device: torch.device, years_per_batch: int, seed: int) -> None:
-        self.years_per_batch, self.seed = years_per_batch, seed
+        self.held_out, self.years_per_batch, self.seed = sources.held_out, years_per_batch, seed
         regional, ensembles = split_regional(sources), sources.ensembles()
         seas = [np.nan_to_num(one.members) for one in ensembles if one.name.endswith("_sst")]
         internal = internal_pieces(sources, regional, seas)
@@ -38,7 +40,19 @@ class Surrogates:
         self.internal = InternalSampler(internal, forced, device)
         self.views = Views(internal, next(one for one in ensembles if "land" in one.name), device)
         self.departures = Departures(internal, device)
-        self.real = RealPairs(ensembles, device)
+
+    def __repr__(self) -> str:
+        """All that decides the records, so that a run never resumes from another's checkpoint."""
+        return f"Surrogates({self.held_out}, {self.years_per_batch}, {self.seed})"
+
+    def mixed_with(self, real: Sampler) -> Sampler:
+        """A sampler that takes a few of its batches from `real`."""
+
+        def sample(draw: int, device: torch.device) -> Batch:
+            is_real = np.random.default_rng([self.seed, draw, 1]).random() < REAL_SHARE
+            return (real if is_real else self)(draw, device)
+
+        return sample
 
     def __call__(self, draw: int, device: torch.device) -> Batch:
         random = np.random.default_rng([self.seed, draw])
@@ -48,19 +62,14 @@ class Surrogates:
 
         drivers, deviation = self.drivers(dice, length), self.forced.deviation(dice)
         forced = self.forced(dice, drivers, deviation) + self.departures(dice, drivers)
-        members_averaged = torch.where(dice.chance(0.12), dice.log_uniform(1.5, 30), 1)
+        members_averaged = torch.where(dice.chance(MEANS_SHARE), dice.log_uniform(*MEMBERS_AVERAGED), 1)
         record = forced + self.internal(dice, length, deviation) / members_averaged.sqrt()[..., None]
         both = self.views(torch.cat([record, forced], 1), random, generator)
         record, forced = both.unflatten(2, GRID.shape).chunk(2, 1)
         exact, weight = torch.zeros_like(forced[:, :1]), forced.new_ones(dice.count)
-        batch = Batch(hide(record, generator), forced, exact, drivers.labels, weight)
-
-        if length <= self.real.longest and (count := random.binomial(dice.count, REAL_SHARE)):
-            batch = Batch(
-                *map(torch.cat, zip(batch, self.real(count, length, random, generator), strict=True))
-            )
-        record, target = batch.record, batch.target.masked_fill(batch.record.isnan(), torch.nan)
-        return batch._replace(record=anomalies(record), target=anomalies(target))
+        record = hide(record, generator)
+        target = forced.masked_fill(record.isnan(), torch.nan)
+        return Batch(anomalies(record), anomalies(target), exact, drivers.labels, weight)
 
 
 def anomalies(fields: torch.Tensor) -> torch.Tensor:

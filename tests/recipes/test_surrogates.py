@@ -6,7 +6,6 @@ from recipes import default_model
 from recipes.sources import GRID, HELD_OUT, Sources
 from recipes.surrogates.dice import Dice
 from recipes.surrogates.sampler import Surrogates
-from xforced import InputError
 
 CPU = torch.device("cpu")
 
@@ -65,10 +64,9 @@ def test_a_held_out_run_never_resumes_one_that_saw_everything(data_dir, tmp_path
         "--output",
         str(tmp_path),
     ]
-    command += ["--checkpoint", str(tmp_path / "checkpoint")]
-    monkeypatch.setattr(default_model, "validation_errors", lambda *_: {})
+    command += ["--directory", str(tmp_path / "progress")]
     monkeypatch.setattr("sys.argv", command)
     default_model.main()
     monkeypatch.setattr("sys.argv", [*command, "--hold-out"])
-    with pytest.raises(InputError, match="differs in: data"):
-        default_model.main()
+    default_model.main()
+    assert len(list((tmp_path / "progress").glob("checkpoint*"))) == 2

@@ -40,7 +40,7 @@ def apply_flat(
         operands: What to pass it.
         outputs: The sizes of each output's own dimensions.
         grid_dims: The horizontal dimensions. A plain series has none, and one cell.
-        batch: If given, arrays have a leading axis of records, and a call or a dask task takes up to this many.
+        batch: If given, arrays have a leading axis of records, and a call takes up to this many.
         dtype: That of the outputs.
     """
     arrays = [operand.data for operand in operands]

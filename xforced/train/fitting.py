@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from xforced.networks import registry
 from xforced.networks.model import Model, build_network
 from xforced.train import cache, options, report
 from xforced.train.ensembles import Ensembles, Joined, gather
-from xforced.train.loop import rank_and_world
+from xforced.train.loop import Sampler, rank_and_world
 from xforced.train.patterns import attach_warming
 from xforced.train.presets import PRESETS, TrainingJob
 from xforced.train.validation import POOLED, split
@@ -52,6 +52,7 @@ def fit(
     seed: int = 0,
     device: str | None = None,
     verbose: bool = True,
+    sampler: Callable[[Sampler], Sampler] | None = None,
 ) -> Model:
     """Train a model on ensembles of any one variable, and score it beside the baselines.
 
@@ -85,6 +86,9 @@ def fit(
         seed: Seeds the weights, the samples, the held-out models and the borrowing of scenario runs.
         device: A torch device. By default a GPU, if there is one.
         verbose: Show progress, and print the scores.
+        sampler: To train on records of your own making. It is given the sampler of the ensembles' members,
+            and returns the one to use: a function from a draw's number and a device to a `Batch`. A run
+            resumes only if its `repr` is the same.
 
     Returns:
         The model with the lowest validation error. See its `history`, `scores` and `save`.
@@ -128,7 +132,8 @@ def fit(
         models = [ensemble.model for ensemble in own]
 
         def identify(config: Mapping[str, Any]) -> str:
-            return tokenize(keys, models, hold_out, origin, config, chosen, follows_clock, batch_size, world)
+            run = (keys, models, hold_out, origin, config, chosen, follows_clock, batch_size, world)
+            return tokenize(*run, *([repr(sampler)] if sampler else []))
 
         # A run that began before networks were guarded by default goes on as it began.
         unguarded = {key: value for key, value in network.config.items() if key != "guarded"}
@@ -154,7 +159,8 @@ def fit(
                 report.announce(data, checkpoint)
             settings = {key: value for key, value in (chosen | limits).items() if value is not None}
             learned = preset.learn(
-                network, TrainingJob(data, layout, parent, batch_size, settings, target, checkpoint, verbose)
+                network,
+                TrainingJob(data, layout, parent, batch_size, settings, target, checkpoint, verbose, sampler),
             )
 
     # No times or folders, so that a repeated run gives the very same file.

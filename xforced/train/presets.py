@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -40,6 +40,7 @@ class TrainingJob:
     device: torch.device
     checkpoint: Path
     verbose: bool
+    sampler: Callable[[Sampler], Sampler] | None = None
 
 
 class Learned(NamedTuple):
@@ -73,7 +74,7 @@ class Preset:
         validate = Validation(job.data, job.layout, scale, job.device, margin)
         progress = train(
             network,
-            job.data.guard(sampler),
+            job.data.guard(job.sampler(sampler) if job.sampler else sampler),
             validate,
             settings,
             objective=self.loss,
