@@ -19,11 +19,12 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
 
-# Redraws the committed figures and tables of the README, docs/analysis.md, docs/method.md and docs/observations.md.
+# Redraws the committed figures and tables of the README, the worked pages, docs/analysis.md and docs/method.md.
 figures: $(INSTALLED)
 	$(BIN)/python -m benchmarks.indices
 	$(BIN)/python -m benchmarks.attribution
 	$(BIN)/python -m benchmarks.ablation
+	$(BIN)/python -m benchmarks.manual
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -9,21 +9,25 @@ theme:
 nav:
   - Quick start: index.md
   - Should I use this?: should-i-use-this.md
-  - Using it:
+  - Worked examples:
       - observations.md
-      - variables.md
-      - files.md
-      - analysis.md
-      - figures.md
-      - uncertainty.md
+      - precipitation.md
+      - regions.md
       - seasons.md
-      - monthly.md
-      - archives.md
-      - scoring.md
-      - retraining.md
-      - models.md
-      - consistency.md
-      - pycect.md
+      - small-ensembles.md
+  - I want to:
+      - Find trends, changes and indices: analysis.md
+      - Put an interval on them: uncertainty.md
+      - Draw figures: figures.md
+      - Read my files: files.md
+      - Use another variable: variables.md
+      - Get monthly results: monthly.md
+      - Process an archive: archives.md
+      - Score a method: scoring.md
+      - Train on my ensembles: retraining.md
+      - Share a model: models.md
+      - Test runs against an ensemble: consistency.md
+      - Move from PyCECT: pycect.md
   - How it works:
       - method.md
       - model-card.md
@@ -31,6 +35,8 @@ nav:
   - Benchmarks:
       - accuracy.md
       - speed.md
+      - accuracy-tables.md
+      - data.md
   - api.md
   - citing.md
 

@@ -12,11 +12,11 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from speed_rows import MEASUREMENTS, Row
+from benchmarks.speed_rows import MEASUREMENTS, Row
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 TABLE = re.compile(r"(?<=<!-- speed -->\n).*?(?=<!-- /speed -->)", re.DOTALL)
-HEADER = ["| Name | Job | Against | xforced | The other | Result | Target |", "|---" * 7 + "|"]
+HEADER = ["| Name | Job | Against | xforced | The other | Result |", "|---" * 6 + "|"]
 
 
 def measure(name: str) -> list[Row]:

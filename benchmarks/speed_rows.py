@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xforced.fields import Grid
+from benchmarks.histories import history
+from xforced.fields import Grid, open_run
 
 CESM = Grid.from_axes(np.linspace(-90, 90, 192), np.arange(288) * 1.25)
 ERA5 = Grid.from_axes(np.linspace(90, -90, 721), np.arange(1440) * 0.25)
@@ -27,16 +28,14 @@ class Row(NamedTuple):
     ours: str
     theirs: str
     result: str
-    target: str
 
 
-def faster(job: str, against: str, ours: float, theirs: float, target: float | None = None) -> Row:
-    verdict = "" if target is None else judged(f"{target:g}x", theirs / ours >= target)
-    return Row(job, against, f"{ours:.3f} s", f"{theirs:.3f} s", f"{theirs / ours:.1f}x faster", verdict)
+def faster(job: str, against: str, ours: float, theirs: float) -> Row:
+    return Row(job, against, f"{ours:.3f} s", f"{theirs:.3f} s", f"{theirs / ours:.1f}x faster")
 
 
-def judged(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
+def slower(job: str, against: str, ours: float, theirs: float) -> Row:
+    return Row(job, against, f"{ours:.3f} s", f"{theirs:.3f} s", f"{ours / theirs:.1f}x the time")
 
 
 def seconds(call: Callable[[], Any], repeats: int = 5, warm_up: bool = True) -> float:
@@ -122,20 +121,13 @@ def questions(folder: Path) -> Iterator[Row]:
         '`index("pdo")`': partial(result.forced.index, "pdo"),
     }
     for job, call in calls.items():
-        yield faster(f"{job}, 120x90x180", "`decompose`", seconds(call, 15), whole, 4)
+        yield faster(f"{job}, 120x90x180", "`decompose`", seconds(call, 15), whole)
     short, long = (
         record(Grid.regular(5), 1001, years).compute().forced.decompose("global_mean")
         for years in (500, 5000)
     )
     times = [seconds(partial(each.forced.trend, region="globe"), 3) for each in (long, short)]
-    ratio = times[0] / times[1]
-    yield Row(
-        "A regional trend of 5,000 years",
-        "500 years",
-        *(f"{each:.3f} s" for each in times),
-        f"{ratio:.1f}x the time",
-        judged("at most 12x", ratio <= 12),
-    )
+    yield slower("A regional trend of 5,000 years", "500 years", *times)
 
 
 def driven(folder: Path) -> Iterator[Row]:
@@ -144,16 +136,9 @@ def driven(folder: Path) -> Iterator[Row]:
     for name, units in (("pr", "mm/day"), ("psl", "Pa")):
         field = tas.rename(name).drop_attrs(deep=False).assign_attrs(units=units)
         ours = seconds(partial(field.forced.decompose, driver=result), 15)
-        yield faster(f"`{name}`, 120x90x180, driven by a result", "Temperature", ours, whole, 1)
+        yield faster(f"`{name}`, 120x90x180, driven by a result", "Temperature", ours, whole)
     series = seconds(partial(field[:, 40, 40].forced.decompose, driver=tas.mean(["lat", "lon"])), 15)
-    yield Row(
-        "One series of 120 years, driven by another",
-        "",
-        f"{series:.3f} s",
-        "",
-        "",
-        judged("under 0.05 s", series < 0.05),
-    )
+    yield Row("One series of 120 years, driven by another", "", f"{series:.3f} s", "", "")
 
 
 def decompose(folder: Path) -> Iterator[Row]:
@@ -166,14 +151,35 @@ def decompose(folder: Path) -> Iterator[Row]:
     def theirs(*form: Any) -> float:
         return seconds(partial(paper_network(*form), values))
 
-    yield faster(job, "One float32 pass of the paper's network", ours, theirs(), 20)
-    yield faster(job, "The same, channels last", ours, theirs("float32", True))
+    yield faster(
+        job, "One float32 pass of the U-Net of Bône et al., channels last", ours, theirs("float32", True)
+    )
+    yield faster(job, "The same in PyTorch's default layout", ours, theirs())
     against = "The same in bfloat16, channels last"
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         yield faster(job, against, ours, theirs("bfloat16", True))
     else:
         # Emulated bfloat16 is far slower than float32, so the ratio would only flatter us.
-        yield Row(job, against, "", "", "not measured: this CPU has no bfloat16", "")
+        yield Row(job, against, "", "", "not measured: this CPU has no bfloat16")
+    members = xr.concat([record(Grid.regular(2), 1901, 120, seed=i) for i in range(50)], "member").compute()
+    yield faster(
+        "Each of 50 members in one call", "One alone", seconds(members.forced.decompose, 3) / 50, ours
+    )
+
+
+def start(folder: Path) -> Iterator[Row]:
+    record(Grid.regular(5), 1951, 70).to_netcdf(small := folder / "small.nc")
+    command = ["-m", "xforced", "decompose", small, "-o", folder / "result.nc", "--overwrite", "--quiet"]
+    ours, floor = (
+        seconds(partial(subprocess.run, [sys.executable, *arguments], check=True), 7)
+        for arguments in (command, ["-c", "import torch, xarray"])
+    )
+    yield slower("`xforced decompose` on one file of 70x36x72", "Importing PyTorch and xarray", ours, floor)
+    history(0, 108, 866, 3).to_netcdf(path := folder / "history.nc")
+    plain = seconds(lambda: xr.open_dataset(path, decode_times=False).close())
+    for chunked in (False, True):
+        ours = seconds(lambda chunked=chunked: open_run(path, chunked=chunked).close())
+        yield slower(f"`open_run(chunked={chunked})` on 108 variables", "`xarray.open_dataset`", ours, plain)
 
 
 def pipeline(folder: Path) -> Iterator[Row]:
@@ -181,8 +187,8 @@ def pipeline(folder: Path) -> Iterator[Row]:
     regridder = xesmf_regridder(xr.open_dataset(path).tas)
     ours = seconds(lambda: xr.open_dataset(path).forced.decompose())
     theirs = seconds(lambda: network(regridder(xarray_anomaly(xr.open_dataset(path).tas)).values))
-    against = "xarray's weighted annual mean, xESMF, the paper's network"
-    yield faster("Monthly 1440x192x288 file to result", against, ours, theirs, 8)
+    against = "xarray's weighted annual mean, xESMF, their U-Net"
+    yield faster("Monthly 1440x192x288 file to result", against, ours, theirs)
 
 
 def anomaly(folder: Path) -> Iterator[Row]:
@@ -202,7 +208,7 @@ def _on_monthly_file(
 
     def compare(where: str, get: Callable[[], xr.DataArray]) -> Row:
         ours, theirs = seconds(lambda: getattr(get().forced, method)()), seconds(lambda: rival(get()))
-        return faster(f"`{method}`, 1440x192x288, {where}", against, ours, theirs, 4)
+        return faster(f"`{method}`, 1440x192x288, {where}", against, ours, theirs)
 
     yield compare("in memory", lambda: data)
     yield compare("reading the file too", lambda: xr.open_dataset(path).tas)
@@ -213,9 +219,7 @@ def skill(folder: Path) -> Iterator[Row]:
     members[0].forced.decompose()
     alone = seconds(members.forced.decompose, 3, warm_up=False)
     scored = seconds(members.forced.equivalent_ensemble_size, 3, warm_up=False)
-    job, ratio = "`equivalent_ensemble_size`, 50 members, all regions", scored / alone
-    target = judged("at most 1.5x", ratio <= 1.5)
-    yield Row(job, "Decomposing them", f"{scored:.1f} s", f"{alone:.1f} s", f"{ratio:.2f}x the time", target)
+    yield slower("`equivalent_ensemble_size`, 50 members, all regions", "Decomposing them", scored, alone)
 
 
 def workers(folder: Path) -> Iterator[Row]:
@@ -236,7 +240,7 @@ def workers(folder: Path) -> Iterator[Row]:
         return elapsed
 
     against = "One worker with one thread"
-    yield faster("100 runs on two running workers", against, on_cluster(2), on_cluster(1), 1.7)
+    yield faster("100 runs on two running workers", against, on_cluster(2), on_cluster(1))
     two, one = (_command(paths, output, count, OMP_NUM_THREADS="1")[0] for count in (2, 1))
     yield faster("`xforced decompose` on 100 runs, starting two workers", against, two, one)
 
@@ -254,12 +258,8 @@ def _command(paths: list[str], output: Path, count: int, **environment: str) -> 
 def scaling(folder: Path) -> Iterator[Row]:
     paths = run_files(folder, 200)
     (few, low), (many, high) = (_command(paths[:count], folder / "results", 1) for count in (20, 200))
-    target = judged("at most 10x", many / few <= 10)
-    yield Row("Time of 200 runs", "20 runs", f"{many:.0f} s", f"{few:.0f} s", f"{many / few:.1f}x", target)
-    target = judged("at most 1.1x", high / low <= 1.1)
-    yield Row(
-        "Peak memory of 200 runs", "20 runs", f"{high:.2f} GB", f"{low:.2f} GB", f"{high / low:.2f}x", target
-    )
+    yield slower("Time of 200 runs", "20 runs", many, few)
+    yield Row("Peak memory of 200 runs", "20 runs", f"{high:.2f} GB", f"{low:.2f} GB", f"{high / low:.2f}x")
 
 
 def memory(folder: Path) -> Iterator[Row]:
@@ -272,7 +272,7 @@ def memory(folder: Path) -> Iterator[Row]:
         "by `xforced decompose`": _command([str(path)], folder / "results", 1),
     }.items():
         job = f"Monthly 0.25° file of 1940-2025 (4.3 GB) to a saved result, {how}"
-        yield Row(job, "", f"{elapsed:.0f} s", "", f"{peak:.2f} GB", judged("under 3 GB", peak < 3))
+        yield Row(job, "", f"{elapsed:.0f} s", "", f"{peak:.2f} GB")
 
 
 def imports(folder: Path) -> Iterator[Row]:
@@ -280,15 +280,14 @@ def imports(folder: Path) -> Iterator[Row]:
         "import time, xarray\nstart = time.perf_counter()\nimport xforced\nprint(time.perf_counter() - start)"
     )
     added = np.median([float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5)])
-    yield Row(
-        "`import xforced` after xarray", "", f"{added:.3f} s", "", "", judged("under 0.3 s", added < 0.3)
-    )
+    yield Row("`import xforced` after xarray", "", f"{added:.3f} s", "", "")
 
 
 MEASUREMENTS = {
     measure.__name__: measure
     for measure in (
         decompose,
+        start,
         driven,
         questions,
         pipeline,

@@ -1,4 +1,4 @@
-"""Score every method on the ensembles in $XFORCED_DATA/test, and rewrite the tables in docs/accuracy.md."""
+"""Score every method on the ensembles in $XFORCED_DATA/test, and rewrite the manual's tables."""
 
 import argparse
 import os
@@ -10,7 +10,8 @@ from benchmarks.accuracy.tables import BLOCKS
 from benchmarks.pages import update_page
 from xforced.networks import registry
 
-PAGE = Path(__file__).parents[2] / "docs" / "accuracy.md"
+SUMMARY = Path(__file__).parents[2] / "docs" / "accuracy.md"
+PAGE = SUMMARY.with_name("accuracy-tables.md")
 
 
 def main() -> None:
@@ -36,6 +37,7 @@ def main() -> None:
     )
     print(blocks["run"])
     if not (args.network_only or args.model):
+        update_page(SUMMARY, {"summary": blocks.pop("summary")})
         update_page(PAGE, blocks)
 
 

@@ -225,7 +225,7 @@ def standard_errors(bench: Bench) -> Iterator[Check]:
         ratio = rms(stderr[:, years]) / rms(stderr[:, 20:-20])
         yield Check(f"{CESM1}: the {label} 3 years over the middle", ratio, low=1)
 
-    # Both are taken about the mean of the later years, which is the only zero line that they share.
+    # Both are taken about the mean of the later years, which is the only baseline that they share.
     members = bench.members(CESM1)
     gappy, kept = hide_early_poles(members)
     late = members.time[kept.any("lat")].values[[0, -1]]

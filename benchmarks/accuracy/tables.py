@@ -1,12 +1,11 @@
-"""The generated blocks of docs/accuracy.md."""
+"""The generated blocks of docs/accuracy.md and docs/accuracy-tables.md."""
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import pandas as pd
 
-from benchmarks.accuracy.bench import ENSEMBLES, LARGE, NETWORK, POOLED, REGRESSION, SMALL, Bench
-from benchmarks.accuracy.checks import BEHAVIOURS, skill_targets
+from benchmarks.accuracy.bench import ENSEMBLES, LARGE, NETWORK, PAIRS, POOLED, REGRESSION, SMALL, Bench
+from benchmarks.accuracy.checks import BEHAVIOURS
 from benchmarks.accuracy.driven import DRIVEN
 from benchmarks.accuracy.measures import Check
 from benchmarks.accuracy.questions import QUESTIONS
@@ -93,26 +92,29 @@ def intervals(bench: Bench) -> str:
     return "\n\n".join(sections)
 
 
-def _target(check: Check) -> str:
-    if np.isinf(check.low) and np.isinf(check.high):
-        return "none"
-    if np.isinf(check.low):
-        return f"≤ {check.high:g}"
-    return f"≥ {check.low:g}" if np.isinf(check.high) else f"{check.low:g} to {check.high:g}"
-
-
 def _check_tables(bench: Bench, *groups: Callable[[Bench], Iterator[Check]]) -> str:
-    sections = []
-    for group in groups:
-        rows = {
-            c.what: (f"{c.value:.3g}", _target(c), "**no**" if c.shortfall else "yes") for c in group(bench)
-        }
-        sections.append(markdown(pd.DataFrame(rows, ["Measured", "Target", "Met"]).T, str(group.__doc__)))
-    return "\n\n".join(sections)
+    measured = ({check.what: f"{check.value:.3g}" for check in group(bench)} for group in groups)
+    frames = (pd.Series(rows).to_frame("Measured") for rows in measured)
+    return "\n\n".join(
+        markdown(frame, str(group.__doc__)) for frame, group in zip(frames, groups, strict=True)
+    )
 
 
-def targets(bench: Bench) -> str:
-    return _check_tables(bench, skill_targets)
+def summary(bench: Bench) -> str:
+    rows = {
+        "xforced": [NETWORK],
+        "The best rival for each score, from one run": [rival for rival in bench.rivals if rival != PAIRS],
+        "Regression on the smoothed global mean": [REGRESSION],
+        "Low-frequency component analysis": [rival for rival in bench.rivals if rival == "lfca"],
+    }
+
+    def best(name: str, methods: list[str]) -> str:
+        scores = [bench.overall(name, method) for method in methods]
+        trend, every = (max(each[key].item() for each in scores) for key in ("n_eq_trend", "n_eq"))
+        return f"{trend:.2g} / {every:.0f}"
+
+    cells = {row: {name: best(name, methods) for name in LARGE} for row, methods in rows.items() if methods}
+    return markdown(pd.DataFrame(cells).T, "Trends / all years")
 
 
 def behaviour(bench: Bench) -> str:
@@ -127,4 +129,4 @@ def questions(bench: Bench) -> str:
     return _check_tables(bench, *QUESTIONS)
 
 
-BLOCKS = (trends, headline, targets, behaviour, driven, questions, intervals, ends, regions, small, details)
+BLOCKS = (summary, trends, headline, behaviour, driven, questions, intervals, ends, regions, small, details)

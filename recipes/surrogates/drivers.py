@@ -13,6 +13,14 @@ from xforced import forcing
 
 TIMELINE = np.arange(850, 3200)
 OCEAN_MEMORY_YEARS = 30
+# A model's response to each agent over the multi-model mean's: the usual ratio, and its spread.
+SENSITIVITY, SENSITIVITY_SPREAD = 1.05, 0.19
+AEROSOL, AEROSOL_SPREAD = 0.92, 0.33
+VOLCANIC, VOLCANIC_SPREAD = 0.9, 0.27
+# Eruptions a year before the table begins, and in the few scenarios that have any.
+PAST_ERUPTIONS, FUTURE_ERUPTIONS, ERUPTING_SCENARIOS = 0.05, 0.015, 0.04
+# The shares of records that end near today, as observations do, and with the scenarios.
+ENDS_NOW, ENDS_IN_2100 = 0.6, 0.15
 # Each experiment's share of the samples, and whether it has greenhouse gases, aerosols and natural forcing.
 EXPERIMENTS = {
     "all forcings": (0.52, 1, 1, 1),
@@ -70,15 +78,18 @@ class DriverSampler:
         rows = years - int(TIMELINE[0])
 
         def wander(size: float | Tensor, period: float) -> Tensor:
+            """A smooth error of this size that changes over about `period` years."""
             return size * dice.curves(years - 2000.0, 1, period)[..., 0]
 
-        sensitivity = 1.05 * dice.factor(0.19)
+        sensitivity = SENSITIVITY * dice.factor(SENSITIVITY_SPREAD)
         strength = has_greenhouse * sensitivity
         lag = strength * self.lag[scenario, rows]
         greenhouse = (
             strength * self.greenhouse[scenario, rows] * (1 + wander(0.025, 45)) + 0.15 * dice.normal() * lag
         )
-        aerosol_strength = has_aerosol * sensitivity * (0.92 + 0.33 * dice.normal()).clamp(0.05, 1.9)
+        aerosol_strength = (
+            has_aerosol * sensitivity * (AEROSOL + AEROSOL_SPREAD * dice.normal()).clamp(0.05, 1.9)
+        )
         shifted = (rows + (3 * dice.normal()).long()).clamp(0, len(TIMELINE) - 1)
         aerosol = aerosol_strength * self.agents["aerosol"][shifted] * (1 + wander(0.13, 22))
         greenhouse += wander((strength + aerosol_strength) * dice.uniform(0, 0.015), 12)
@@ -86,7 +97,13 @@ class DriverSampler:
         idealised = is_idealised * self._idealised(dice, length)
         lag += remembered(idealised, OCEAN_MEMORY_YEARS) - idealised
 
-        size = has_natural * sensitivity.sqrt() * 0.9 * dice.factor(0.27) * wander(0.23, 12).exp()
+        size = (
+            has_natural
+            * sensitivity.sqrt()
+            * VOLCANIC
+            * dice.factor(VOLCANIC_SPREAD)
+            * wander(0.23, 12).exp()
+        )
         solar = has_natural * dice.uniform(0.3, 2.2) * self.agents["solar"][rows]
         natural = size * self._volcanic(dice, years, rows) + solar
         asymmetry = size * dice.uniform(0.4, 1.4) * self.agents["volcanic_asymmetry"][rows]
@@ -112,9 +129,9 @@ class DriverSampler:
     def _window(self, dice: Dice, length: int) -> Tensor:
         latest_start = max(2101 - length, 1850)
         start = torch.where(
-            dice.chance(0.6), dice.uniform(2005, 2032) - length, dice.uniform(1850, latest_start)
+            dice.chance(ENDS_NOW), dice.uniform(2005, 2032) - length, dice.uniform(1850, latest_start)
         )
-        start = torch.where(dice.chance(0.15), dice.uniform(2080, 2102) - length, start)
+        start = torch.where(dice.chance(ENDS_IN_2100), dice.uniform(2080, 2102) - length, start)
         unusual = dice.chance(0.05 if length <= len(YEARS) else 0.6)
         start = torch.where(unusual, dice.uniform(TIMELINE[0], 2150), start.clamp_min(1850))
         return start.long() + torch.arange(length, device=dice.device)
@@ -125,7 +142,8 @@ class DriverSampler:
         known = self.agents["volcanic"][rows].lerp(1.4 * self.agents["volcanic_reconstructed"][rows], blend)
         # Scenarios have none, but an experiment may put a few large ones in.
         is_future = years > forcing.LAST_YEAR
-        rate = 0.05 * (years < forcing.FIRST_YEAR) + 0.015 * (is_future & dice.chance(0.04))
+        rate = PAST_ERUPTIONS * (years < forcing.FIRST_YEAR)
+        rate = rate + FUTURE_ERUPTIONS * (is_future & dice.chance(ERUPTING_SCENARIOS))
         erupts = (dice.uniform(size=years.shape[1]) < rate) * (1 + 4 * is_future)
         volcanic = known + remembered(remembered(-0.5 * erupts * dice.normal(years.shape[1]).exp(), 0.7), 2.8)
         # Models differ in how soon they cool, and in how long they take to recover.

@@ -10,6 +10,15 @@ from recipes.surrogates.internal_pieces import Internal, Spectra
 
 # Drawing a longer series than needed keeps its two ends from being tied together.
 OVERSAMPLING = 1.5
+# Sizes here and below were set so that the surrogates' spectra match the training ensembles'.
+# The shares of records that take another model's large scales, and that are mostly white noise.
+BORROWED_SHARE, WHITE_SHARE = 0.92, 0.025
+# Amplitude grows as period to at most this power beyond the longest period that the runs resolve.
+STEEPEST_SLOPE = 0.5
+# How much more a region varies, as a logarithm, for warming twice as much as usual.
+VARIES_WITH_WARMING = 0.65
+# The range of memory in years of the swings at high latitudes, and their usual size.
+HOTSPOT_YEARS, HOTSPOT_SIZE = (5, 35), 0.05
 
 
 class InternalSampler:
@@ -28,7 +37,7 @@ class InternalSampler:
         """Fields (sample, year, cell): a mix of the gridded runs, with another model's large scales."""
         size = 2 * round(OVERSAMPLING * length / 2)
         frequency = torch.fft.rfftfreq(size, device=dice.device).clamp_min(0.3 / size)
-        slope = dice.uniform(0, 0.5)[..., None]
+        slope = dice.uniform(0, STEEPEST_SLOPE)[..., None]
 
         def series(waves: Tensor) -> Tensor:
             return torch.fft.irfft(waves, size, dim=1, norm="ortho")[:, :length]
@@ -51,18 +60,20 @@ class InternalSampler:
         large_scale = series(mixing @ self.large_scale.coefficients[source])
         kind = (source >= self.regional_models).long()
         correction = (large_scale - fields @ self.observe[kind]) @ self.spread[kind]
-        fields = fields + dice.chance(0.92)[..., None] * correction
+        fields = fields + dice.chance(BORROWED_SHARE)[..., None] * correction
 
         fields = fields + self._unfamiliar(dice, length) + self._slow_hotspots(dice, length)
         # Across the real models, a region that warms more also varies more, and follows the global mean more.
         coupling = dice.uniform(0.2, 1.6)[..., None] * deviation
-        fields = fields + 1.0 * coupling * (fields @ self.area)[..., None]
-        amplitude = 0.65 * (coupling / self.pattern.clamp_min(0.8)).clamp(-1, 1) + 0.1 * dice.fields(1, 2)
+        fields = fields + coupling * (fields @ self.area)[..., None]
+        amplitude = VARIES_WITH_WARMING * (coupling / self.pattern.clamp_min(0.8)).clamp(
+            -1, 1
+        ) + 0.1 * dice.fields(1, 2)
         fields = fields * (0.94 * dice.factor(0.1)[..., None] * amplitude.exp())
         # A few records have noise with no structure in space or time, as from many independent instruments.
         white = dice.log_uniform(0.05, 0.8)[..., None] * dice.normal(length, GRID.size)
         return torch.where(
-            dice.chance(0.025)[..., None], white + dice.uniform()[..., None] ** 3 * fields, fields
+            dice.chance(WHITE_SHARE)[..., None], white + dice.uniform()[..., None] ** 3 * fields, fields
         )
 
     def _mixing(self, dice: Dice, wanted: Tensor, available: Tensor, slope: Tensor) -> Tensor:
@@ -88,9 +99,9 @@ class InternalSampler:
 
     def _slow_hotspots(self, dice: Dice, length: int) -> Tensor:
         """Swings over decades to centuries, as where sea ice and deep convection come and go."""
-        spin_up, memory = 60, dice.log_uniform(5, 35)
+        spin_up, memory = 60, dice.log_uniform(*HOTSPOT_YEARS)
         series = [remembered(dice.normal(length + spin_up), memory)[:, spin_up:] for _ in range(2)]
         series = torch.stack(series, 2) * (2 * memory).sqrt()[..., None]
         hemispheres = torch.sigmoid((torch.stack([self.lat, -self.lat]) - 45) / 7) + 0.1
-        size = 0.05 * (0.7 * dice.normal(2, 1)).exp()
+        size = HOTSPOT_SIZE * (0.7 * dice.normal(2, 1)).exp()
         return series @ (size * hemispheres * dice.blends(self.hotspots, 2))

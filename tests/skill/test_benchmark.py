@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from benchmarks.accuracy.__main__ import PAGE
+from benchmarks.accuracy.__main__ import PAGE, SUMMARY
 from benchmarks.accuracy.bench import BLENDED, CESM1, REGRESSION, Bench, in_groups, score_groups
 from benchmarks.accuracy.tables import BLOCKS
 from benchmarks.pages import replace_block
 
 
 def test_each_block_has_a_place_on_the_page_and_rewriting_keeps_the_rest():
-    page = PAGE.read_text(encoding="utf-8")
+    page = PAGE.read_text(encoding="utf-8") + SUMMARY.read_text(encoding="utf-8")
     for name in ("run", *(block.__name__ for block in BLOCKS)):
         once = replace_block(page, name, r"first \1")
         assert r"first \1" in once

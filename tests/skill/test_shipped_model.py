@@ -1,4 +1,4 @@
-"""The shipped models on real ensembles. Each check of docs/accuracy.md has a floor near its value."""
+"""The shipped models on real ensembles. Each check has a floor near its value, and a target."""
 
 from pathlib import Path
 
@@ -23,6 +23,8 @@ def bench(data_dir):
 )
 def test_no_check_falls_below_its_floor(bench, group):
     floors = FLOORS.loc[group.__name__]
-    found = pd.Series({check.what: float(check.value) for check in group(bench)})
+    checks = list(group(bench))
+    found = pd.Series({check.what: float(check.value) for check in checks})
     assert list(found.index) == list(floors.index)
     assert found[~found.between(floors.lowest, floors.highest)].to_dict() == {}
+    assert [check for check in checks if check.shortfall and floors.meets_target[check.what]] == []

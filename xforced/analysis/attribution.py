@@ -66,7 +66,7 @@ def with_structural_error(doubt: Doubt, natural: xr.DataArray) -> Doubt:
 
 
 def natural_part(parts: Parts) -> xr.DataArray:
-    """On the forced part's zero line."""
+    """On the forced part's baseline."""
     return parts.per_place(partial(_natural, *_design(parts), parts.in_reference), parts.forced, series=1)[0]
 
 

@@ -172,7 +172,7 @@ def _subtracted(axes: Axes, other_axes: Axes, factor: float, *parts: np.ndarray)
     other_axes.require_intact(parts[3], parts[5])
     stderr = np.hypot(ours.forced_stderr, theirs.forced_stderr)
     seal(stderr)
-    # Where their gaps differ, so do their zero lines.
+    # Where their gaps differ, so do their baselines.
     in_reference = axes.in_reference[axes.step_year]
     forced, internal = (one - other for one, other in zip(ours[:2], theirs[:2], strict=True))
     return Split(

@@ -17,7 +17,7 @@ def regional_mean(
     """Area-weighted means of both parts, with an interval that allows for errors shared between cells.
 
     Means are over the cells present, and NaN where those are under a fifth of the region, unless that is
-    the whole grid. Cells that lack some of the reference years are first put on the others' zero line, so
+    the whole grid. Cells that lack some of the reference years are first put on the others' baseline, so
     that late cells do not bend the series.
 
     Args:

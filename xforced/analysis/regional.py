@@ -86,7 +86,7 @@ class RegionalParts(Parts):
         return self._means[3]
 
     def mean(self, field: xr.DataArray) -> xr.DataArray:
-        """Average a field with the decomposition's grid, steps and zero line over the cells present."""
+        """Average a field with the decomposition's grid, steps and baseline over the cells present."""
         means = partial(_mixed_means, self._weights, self._mix, self.in_reference)
         return self._over_regions(means, [Operand(field.variable, [self.time.dim])], 1)[0]
 

@@ -23,7 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="a torch device such as cuda")
     add("--freq", choices=["year", "month"], default="year", help="the result's time step (default: year)")
     add("--season", help="months to average each year, such as DJF or JJAS")
-    add("--reference-period", nargs=2, type=int, metavar=("FIRST", "LAST"), help="the zero line's years")
+    add(
+        "--reference-period",
+        nargs=2,
+        type=int,
+        metavar=("FIRST", "LAST"),
+        help="the years that anomalies are measured from",
+    )
     add(
         "--reference",
         action="append",

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="INPUT", help="one file with a member dimension, or each member's files")
     add("--method", nargs="+", action="extend", help=f"what to score (default: {' '.join(DEFAULT_METHODS)})")
     add("--estimate", nargs="+", action="extend", metavar="FILE", help="score these instead, or as well")
-    add("--region", nargs="+", action="extend", metavar="NAME", help="such as globe (default: the paper's)")
+    add("--region", nargs="+", action="extend", metavar="NAME", help="such as globe (default: eight)")
     add("--variable", help="the field, if a file holds several")
     add("--member-dim", metavar="DIM", help="the dimension that counts members, if its name does not show it")
     add("--model", help="for unet: a model's name, path or URL (default: the shipped one)")

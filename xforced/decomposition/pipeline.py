@@ -76,7 +76,7 @@ def decompose(
             The classical ones are "linear", "polynomial", "lowpass", "global_mean", "lfca", "lim",
             "scaled_ensemble" and "sn_patterns".
         model: A model's name, path or URL, or a `Model`. None is the shipped one that suits the variable.
-        reference_period: The first and last year of the zero line. Estimation uses the whole record anyway.
+        reference_period: The years that anomalies are measured from. Estimation uses the whole record anyway.
         freq: "year" or "month".
         variable: The field's name, if the Dataset holds several. A list gives a DataTree with a node for
             each, in which the temperature drives the others.

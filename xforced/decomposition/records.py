@@ -1,4 +1,4 @@
-"""The array side of a decomposition: one estimator call, then gaps, the zero line and the remainder."""
+"""The array side of a decomposition: one estimator call, then gaps, the baseline and the remainder."""
 
 from __future__ import annotations
 
@@ -154,7 +154,7 @@ def _keep_gaps(records: np.ndarray, *estimates: np.ndarray) -> None:
 def _rebased_parts(
     records: np.ndarray, forced: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray
 ) -> Split:
-    """Move the records' zero line to where `forced` has it. Cells with no data there have no anomaly."""
+    """Move the records' baseline to where `forced` has it. Cells with no data there have no anomaly."""
     internal = records - mean_present(records[:, in_reference], axis=1)[:, None]
     internal -= forced
     _keep_gaps(internal, forced, stderr)

@@ -44,7 +44,7 @@ _PURPOSES = {
     "model": "It names pretrained weights.",
     "device": "It says where the network runs.",
     "driver": "It is the temperature whose forced change the field follows.",
-    "reference": "It is the ensemble, or its mean, to scale. To move the zero line, use reference_period=.",
+    "reference": "It is the ensemble, or its mean, to scale. To move the baseline, use reference_period=.",
 }
 
 

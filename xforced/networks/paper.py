@@ -33,7 +33,7 @@ class PaperUNet(nn.Module):
         degrees: Spacing of the regular grid that it is trained on.
         pad_time: Pad the last block in time as well, so that every year comes back.
         period: The first and last year that it reads, or None for any.
-        reference_period: The zero line of its anomalies within `period`, or None for the whole record.
+        reference_period: The baseline of its anomalies within `period`, or None for the whole record.
     """
 
     stderr: Tensor

@@ -61,7 +61,7 @@ def units_label(parts: Parts) -> str:
 
 
 def truth_like(parts: Parts, truth: xr.DataArray) -> xr.DataArray:
-    """A true forced response with the decomposition's labels, steps, units, gaps and zero line."""
+    """A true forced response with the decomposition's labels, steps, units, gaps and baseline."""
     field = read_record(truth)
     if field.time is not None and field.time.step == "year" != parts.time.step:
         raise InputError("The truth is annual and the decomposition is not. Decompose with freq='year'.")

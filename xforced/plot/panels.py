@@ -21,7 +21,7 @@ def snapshot(result: xr.Dataset, year: int, truth: xr.DataArray | None = None) -
     Args:
         result: A decomposition. Of several records the first is drawn, and of months their mean.
         year: The year to draw.
-        truth: The true forced response, such as the mean of a large ensemble, with any zero line.
+        truth: The true forced response, such as the mean of a large ensemble, with any baseline.
     """
     parts, which = first_record(result)
     if year not in parts.time.years:
@@ -50,7 +50,7 @@ def error_maps(result: xr.Dataset, truth: xr.DataArray, period: Period | None = 
 
     Args:
         result: A decomposition. Several records, such as members, are pooled.
-        truth: The true forced response, with any zero line. An ensemble mean adds its own noise to the error.
+        truth: The true forced response, with any baseline. An ensemble mean adds its own noise to the error.
         period: The first and last year of the bias. None means the last 20 years.
     """
     parts = Parts(displayed(result))

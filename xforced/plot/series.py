@@ -42,8 +42,8 @@ def regional_series(
 
     Args:
         result: A decomposition.
-        regions: Names, boxes or masks. None means those of the paper's regions that the data covers.
-        truth: The true forced response, such as the mean of a large ensemble, with any zero line.
+        regions: Names, boxes or masks. None means those of the eight default regions that the data covers.
+        truth: The true forced response, such as the mean of a large ensemble, with any baseline.
     """
     result = displayed(result).compute()
     parts = RegionalParts(result, regions, squeeze=False)

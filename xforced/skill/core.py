@@ -28,7 +28,7 @@ def score_arrays(
     """Score each member's estimate against the mean of the other members, less that mean's own noise.
 
     Args:
-        members: Shaped (member, year, cell), with NaN in gaps and any zero line.
+        members: Shaped (member, year, cell), with NaN in gaps and any baseline.
         estimates: The forced response estimated from each member alone, in the same shape.
         weights: Area weights, shaped (region, cell) or (cell,).
         stderr: The estimates' standard errors, if they have them.

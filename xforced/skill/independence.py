@@ -13,7 +13,7 @@ SAMPLED_CELLS = 100
 def require_own_records(members: np.ndarray, records: np.ndarray) -> None:
     """Raise `InputError` if the record behind an estimate is another of the members, or a mean of some.
 
-    Both are shaped (member, year, cell), with any zero line.
+    Both are shaped (member, year, cell), with any baseline.
     """
     n = len(members)
     cells = np.flatnonzero(np.isfinite(members[0] + records[0]).any(axis=0))

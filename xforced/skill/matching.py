@@ -58,7 +58,7 @@ def match(members: Field, estimates: Estimates, member_dim: str) -> Matched:
     if is_result and "internal_variability" in estimates:
         record = given.data + estimates["internal_variability"]
         parts["record"] = anomalies(replace(given, data=record)).data.isel(shared)
-    # A standard error holds only for its own time step and zero line.
+    # A standard error holds only for its own time step and baseline.
     whole = f"{years[0]}-{years[-1]}"
     zero_line = given.data.attrs.get("reference_period", whole)
     comparable = np.array_equal(given.time.years, years) and zero_line == whole

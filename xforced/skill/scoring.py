@@ -47,7 +47,7 @@ def equivalent_ensemble_size(
         obj: An ensemble of two or more members. Under about eight, expect a wide interval.
         member_dim: The dimension that counts members, if its name does not show it.
         method: As for `decompose`.
-        regions: Names, boxes or masks. None means the paper's regions.
+        regions: Names, boxes or masks. None means the eight regions of Bône et al.
         model: As for `decompose`.
         variable: The field's name, if the Dataset holds several.
         reference: As for `decompose`.
@@ -57,7 +57,7 @@ def equivalent_ensemble_size(
     Returns:
         By region, `n_eq_trend` for the trend map; `n_eq` for all cells and years, with a 90% interval from
         `n_eq_lower` to `n_eq_upper`, which is chance where `resolved` is 0;
-        `n_eq_paper` in the paper's definition, and the other variables of `score`. Lazy if `obj` is.
+        `n_eq_paper` as they define it, and the other variables of `score`. Lazy if `obj` is.
 
     Examples:
         >>> import xforced
@@ -100,12 +100,12 @@ def score(
 
     Args:
         ensemble: Two or more members.
-        estimates: A result of `decompose`, or a forced response on the same grid with any zero line: one for
+        estimates: A result of `decompose`, or a forced response on the same grid with any baseline: one for
             each member, made from that member alone, or a single one. A single estimate labelled with one of
             the members is scored against the rest; without a label, it must owe nothing to any of them.
             A mapping from names to estimates adds an `estimator` dimension.
         member_dim: The dimension that counts members, if its name does not show it.
-        regions: Names, boxes or masks. None means the paper's regions.
+        regions: Names, boxes or masks. None means the eight regions of Bône et al.
         variable: The ensemble's field, if its Dataset holds several.
         trend_period: The first and last year of the scored trend. None means 1980-2022, as in ForceSMIP, if
             the record has 30 of those years, and otherwise its last 43 years.

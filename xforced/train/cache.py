@@ -149,7 +149,7 @@ def _read_member(runs: list[MemberRun], layout: Layout) -> tuple[np.ndarray, np.
 
 
 def _summarise(ensemble: Joined, layout: Layout, folder: Path, spans: list[np.ndarray]) -> None:
-    """Put the members on one span of years and one zero line, and sum them."""
+    """Put the members on one span of years and one baseline, and sum them."""
     years = np.arange(min(span[0] for span in spans), max(span[-1] for span in spans) + 1)
     grid = Grid.regular(layout.degrees)
 
@@ -166,7 +166,7 @@ def _summarise(ensemble: Joined, layout: Layout, folder: Path, spans: list[np.nd
     _require_distinct(ensemble, origins)
 
     total, squares, count = np.zeros((3, len(years), grid.size), np.float32)
-    # Anomalies of different spans have different zero lines, so each is matched to the longer ones before it.
+    # Anomalies of different spans have different baselines, so each is matched to the longer ones before it.
     for member in np.argsort(-has_year.sum(axis=1), kind="stable"):
         record = read(member)
         if layout.reference_period:

@@ -79,9 +79,9 @@ def fit(
         name: The model's name, recorded on its results.
         directory: Keeps the prepared data and the checkpoint. By default they go in the user's cache, and
             are deleted when the run ends.
-        batch_size: Samples a step in each process: 2 on a CPU, 16 on a GPU, 8 for the paper's method.
+        batch_size: Samples a step in each process: 2 on a CPU, 16 on a GPU, 8 for "paper".
         learning_rate: The peak rate: 0.001, or 0.0003 when fine-tuning.
-        patience: Stop after this many validations with no improvement: 8, or never for the paper's method.
+        patience: Stop after this many validations with no improvement: 8, or never for "paper".
         checkpoint_seconds: The most training time that a kill can lose.
         seed: Seeds the weights, the samples, the held-out models and the borrowing of scenario runs.
         device: A torch device. By default a GPU, if there is one.

@@ -63,7 +63,7 @@ class Preset:
         return 2 if device.type == "cpu" else 16
 
     def periods(self, network: Any) -> tuple[Any, ...]:
-        """The years that it reads, and those of its zero line, if it is bound to any."""
+        """The years that it reads, and those of its baseline, if it is bound to any."""
         return ()
 
     def learn(self, network: Any, job: TrainingJob) -> Learned:

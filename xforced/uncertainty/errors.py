@@ -14,7 +14,7 @@ MAX_OFFSETS = 8
 
 
 class Errors:
-    """One record's errors in time. A cell with gaps has its own zero line, so it sees the modes offset.
+    """One record's errors in time. A cell with gaps has its own baseline, so it sees the modes offset.
 
     Args:
         modes: The time modes, shaped (step, mode).

@@ -42,7 +42,7 @@ def require_intact(forced: np.ndarray, stderr: np.ndarray, in_reference: np.ndar
         raise InputError(
             "The result was changed by arithmetic, averaging, regridding or lossy packing, so its "
             "forced_stderr no longer gives true intervals. Start from the result as decompose() gave it. Use "
-            ".forced.change() or reference_period= for another zero line, .forced.difference() for two "
+            ".forced.change() or reference_period= for another baseline, .forced.difference() for two "
             "results, region= for an area mean, season= for months, and member_dim= for an ensemble's mean. "
             "Selecting places and multiplying by a positive number are safe."
         )

@@ -47,7 +47,7 @@ def anomaly(
 
     Args:
         obj: An annual, monthly, daily or sub-daily field, or a Dataset that holds it and its bounds.
-        reference_period: The first and last year of the zero line. None means the whole record.
+        reference_period: The years that anomalies are measured from. None means the whole record.
             A cell with no data in those years is NaN throughout.
         freq: "year", or "month" for departures from each calendar month's mean.
         variable: The field's name, if the Dataset holds several.

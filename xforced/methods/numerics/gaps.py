@@ -28,7 +28,7 @@ def area_mean(record: np.ndarray, area: np.ndarray) -> np.ndarray:
 
 
 def align_members(records: np.ndarray) -> np.ndarray:
-    """Anomalies (member, year, ...) on one zero line. Members with different gaps each have their own."""
+    """Anomalies (member, year, ...) on one baseline. Members with different gaps each have their own."""
     missing = np.isnan(records)
     for _ in range(_ALIGNMENT_ITERATIONS if (missing != missing[0]).any() else 0):
         records = records - mean_present(records - mean_present(records), axis=1)[:, None]

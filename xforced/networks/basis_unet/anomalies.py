@@ -26,7 +26,7 @@ class Anomalies(NamedTuple):
         return empty._replace(values=empty.centre(record.nan_to_num(0, 0, 0)))
 
     def centre(self, field: Tensor) -> Tensor:
-        """A field, or a series shaped (record, year, 1), on the cells' own zero lines and with their gaps."""
+        """A field, or a series shaped (record, year, 1), on the cells' own baselines and with their gaps."""
         field = field * self.mask
         return field.addcmul_(field.sum(1, keepdim=True) / self.years, self.mask, value=-1)
 

@@ -14,6 +14,12 @@ NOISE_MODES = 96
 # Slow modes of the residual that size the noise of a patch, besides those that the basis took.
 SLOW_SAMPLES = 16
 NOISE_FEATURES = 9
+# Each cell's variance is pulled toward the typical one with the weight of this many years.
+PRIOR_YEARS = 0.3
+# Redness is measured over about this many of the slowest cosines, and over that many.
+SLOWEST_BAND, SLOW_BAND = 8, 25
+# Fast modes count this much as samples of slow noise: they share its patterns, and steady its covariance.
+FAST_RELEVANCE = 0.2
 
 
 class CellFit(NamedTuple):
@@ -69,16 +75,17 @@ def describe_noise(
     freedom = share * (length - basis.shape[1])
     squares = residual.square().sum(1, keepdim=True)
     typical = (squares / freedom.clamp_min(1) * area).sum(2, keepdim=True) + TINY**2
-    variance = (squares + 0.3 * typical) / (freedom + 0.3)
+    variance = (squares + PRIOR_YEARS * typical) / (freedom + PRIOR_YEARS)
 
     modes = cosines(min(NOISE_MODES, length - 1), length, values.device) @ residual
     order = torch.arange(modes.shape[1], device=values.device)
-    bands = torch.stack([(-order / 8).exp(), (-order / 25).exp()])
+    bands = torch.stack([(-order / SLOWEST_BAND).exp(), (-order / SLOW_BAND).exp()])
     redness = normalize(bands, p=1, dim=1) @ modes.square() / (variance * share.clamp_min(0.02))
     memory = (residual[:, 1:] * residual[:, :-1]).sum(1, keepdim=True) / (squares + typical)
     # Where a model follows the global mean from year to year, it also tends to follow it in the long run.
     index = residual @ area.mT
     following = index.mT @ residual / (index.square().sum(1, keepdim=True) + TINY**2)
+    # The numbers here only bring each feature to about unit size.
     features = [
         (variance / typical).log() / 2,
         (variance / typical).sqrt().clamp_max(4) - 1,
@@ -89,6 +96,6 @@ def describe_noise(
         (share > 0).float(),
         fit.inverse[:, :1, 0].log() / 2,
     ]
-    relevance = normalize((1 / (1 + (order / 25).square()) + 0.2).sqrt(), dim=0)
+    relevance = normalize((1 / (1 + (order / SLOW_BAND).square()) + FAST_RELEVANCE).sqrt(), dim=0)
     slow = modes[:, : basis.shape[1] + SLOW_SAMPLES] / SLOW_SAMPLES**0.5
     return Noise(variance.sqrt(), modes * relevance[:, None], torch.cat(features, 1), slow)

@@ -11,8 +11,12 @@ from xforced import forcing
 from xforced.networks.basis_unet.anomalies import Anomalies
 from xforced.networks.basis_unet.layers import ROWS, TINY, cell_area, pad_years, solve_positive
 
-SPLINE_PENALTY = 3000.0
+# The spline halves a wave of about 46 years.
+SPLINE_PENALTY, TIED_STIFFENING = 3000.0, 100
+# Ridges that leave a covariate's coefficient free, nearly so, and at zero.
+FREE, LOOSE, SHUT = 0.003, 0.01, 1e4
 TABLE_YEARS = np.arange(1750, 2250)
+# Bells about these years let the network learn what is particular to an era.
 ERA_CENTRES = range(1860, 2101, 20)
 # Covariates are the forcing agents, then two approaches to equilibrium after a sudden change in year one.
 SETTLING_YEARS = (3.0, 15.0)
@@ -97,7 +101,7 @@ class FirstGuesser(nn.Module):
         self.eras = nn.Buffer(torch.tensor(ERA_CENTRES).float(), persistent=False)
         self.settling = nn.Buffer(torch.tensor(SETTLING_YEARS), persistent=False)
         self.volcanoes_only = nn.Buffer(
-            torch.where(torch.arange(COVARIATES) == VOLCANIC, 0.003, 1e4), persistent=False
+            torch.where(torch.arange(COVARIATES) == VOLCANIC, FREE, SHUT), persistent=False
         )
 
     @torch.no_grad()
@@ -117,12 +121,13 @@ class FirstGuesser(nn.Module):
         # One fit allows for the volcanoes alone; the other expects the forcing agents to explain nearly all.
         stiffness, ridge = torch.full_like(index, SPLINE_PENALTY), self.volcanoes_only.expand(len(index), -1)
         free = smooth(index, weight, stiffness, covariates, ridge)
-        tied = smooth(index, weight, 100 * stiffness, covariates, torch.full_like(ridge, 0.01))
+        tied = smooth(index, weight, TIED_STIFFENING * stiffness, covariates, torch.full_like(ridge, LOOSE))
         total = weight.sum(1, keepdim=True).clamp_min(1)[..., None]
         misfits = torch.stack([index - free.total, index - tied.total], 2)
         misfits = (misfits - weight[:, None] @ misfits / total) * weight[..., None].sqrt()
         noise = (misfits.square().sum(1, keepdim=True) / total).amin(2).sqrt() + 0.01 * spread
 
+        # Offsets and divisors from here on only bring each feature to about unit size.
         size = rms(free.spline)
         by_record = [(size / noise).asinh() / 2, (noise / spread).log() + 1, spread.log() + 1]
         by_record += [

@@ -47,6 +47,7 @@ class Covariances(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
+        # Each has a reach in radians and a number of learned patterns.
         self.broad, self.local = Correlation(1.0, 32), Correlation(0.25, 8)
         self.shares = nn.Parameter(torch.tensor([[0, 0, -0.5], [0, 0, -0.5]]))
 

@@ -15,7 +15,20 @@ from xforced.networks.basis_unet.series import Series
 POSITION_MAPS, CARRIED_MAPS = 12, 12
 # Adam moves every weight at one pace, and maps that start from nothing have far to go.
 MAP_GAIN = 3
+# How far the estimate may lie from the plain regression, in standard errors of that regression.
 MAX_NOISE_UNITS = 8
+# Gates are scaled down, so that a step of training moves an estimate by little.
+GATE_SCALE = 0.3
+# A record that covers only slowly warming cells must not blow the pattern up by more than its inverse.
+LEAST_MEAN_WARMING = 0.3
+# Each cell's noise is raised by this share of the typical cell's, so that a quiet one cannot dominate.
+NOISE_FLOOR = 0.1
+# The forced departure from the prior to expect, as shares of the typical noise and of the leading map.
+LEADING_DEPARTURE, MINOR_DEPARTURE = (1.0, 0.2), (0.5, 0.02)
+# Bounds on learned logarithms, which keep single precision from overflowing early in training.
+MAX_LOG_SPREAD, MAX_LOG_VARIANCE = 5, 14
+# Where noise is under this share of the signal, the prior outside the basis fades out.
+NOISELESS = 0.01
 
 
 class Maps(NamedTuple):
@@ -40,7 +53,9 @@ class MapHead(nn.Module):
         static = NOISE_FEATURES + POSITION_MAPS + 2 * series + 2
         self.conflicts = Conflicts(series) if guarded else None
         shown, tolerances = (CONFLICT_FEATURES, series) if guarded else (0, 0)
+        # Gates on three candidates, the kriging's four spreads, and features for the second U-Net.
         self.first_outputs = [3 * series, 4, CARRIED_MAPS]
+        # Gates on six candidates and on the prior, error variances, and tolerances of conflict.
         self.second_outputs = [6 * series, 1, series + 1, tolerances]
         self.first = MapNet(static + shown, sum(self.first_outputs), widths[:-1], context)
         self.kriging = Kriging()
@@ -62,13 +77,16 @@ class MapHead(nn.Module):
             return ((maps.detach().square() * area).sum(2, keepdim=True) + TINY**2).sqrt()
 
         # The leading maps average one over the cells that made the global mean.
-        leading = self.leading_prior / (self.leading_prior * area).sum(2, keepdim=True).clamp_min(0.3)
+        leading = self.leading_prior / (self.leading_prior * area).sum(2, keepdim=True).clamp_min(
+            LEAST_MEAN_WARMING
+        )
         prior_maps = torch.cat([leading, MAP_GAIN * self.minor_prior.expand(len(values), -1, -1)], 1)
         prior = series.basis @ series.prior.mT @ prior_maps
         departure = fit.departure(prior)
         noise = describe_noise(values, mask, series.basis, prior + departure, fit, area)
         typical, signal = size(noise.spread), size(prior[:, :1])
-        unit, expected = noise.spread + 0.1 * typical, typical + 0.2 * signal
+        unit = noise.spread + NOISE_FLOOR * typical
+        expected, minor = (a * typical + b * signal for a, b in (LEADING_DEPARTURE, MINOR_DEPARTURE))
 
         def standard(maps: Tensor) -> Tensor:
             return asinh(maps / unit)
@@ -84,8 +102,9 @@ class MapHead(nn.Module):
         first = torch.cat([prior[:, :1] + departure[:, :1], prior[:, 1:]], 1)
         first = first + gated(gates, [prior, departure, prior * noise.features[:, :1]])
 
-        spreads = torch.cat([expected, 0.5 * typical + 0.02 * signal], 1)
-        forced, internal = self.kriging(departure, weight, noise.modes, spreads, log_spreads.clamp(-5, 5))
+        spreads = torch.cat([expected, minor], 1)
+        log_spreads = log_spreads.clamp(-MAX_LOG_SPREAD, MAX_LOG_SPREAD)
+        forced, internal = self.kriging(departure, weight, noise.modes, spreads, log_spreads)
         left = fit.departure(first)
         inputs = [*static, carried, standard(forced), standard(internal), standard(left), *shown]
         inputs += [patches.features(internal)] if patches else []
@@ -98,8 +117,8 @@ class MapHead(nn.Module):
         regression = prior + departure
         reach = MAX_NOISE_UNITS * unit * fit.inverse.diagonal(dim1=1, dim2=2).mT.sqrt()
         maps = regression + reach * ((maps - regression) / reach).tanh()
-        prior_gate = (1 + 0.3 * prior_gate) * unit / unit.hypot(0.01 * signal)
-        variance = unit.square() * (2 * log_variance - 1).clamp(-14, 14).exp()
+        prior_gate = (1 + GATE_SCALE * prior_gate) * unit / unit.hypot(NOISELESS * signal)
+        variance = unit.square() * (2 * log_variance - 1).clamp(-MAX_LOG_VARIANCE, MAX_LOG_VARIANCE).exp()
         if self.conflicts and patches:
             released, doubt = self.conflicts.release(patches, regression - maps, log_tolerance)
             maps, variance = maps + released, torch.cat([variance[:, :-1] + doubt, variance[:, -1:]], 1)
@@ -107,4 +126,4 @@ class MapHead(nn.Module):
 
 
 def gated(gates: Tensor, candidates: list[Tensor]) -> Tensor:
-    return 0.3 * (gates.unflatten(1, (len(candidates), -1)) * torch.stack(candidates, 1)).sum(1)
+    return GATE_SCALE * (gates.unflatten(1, (len(candidates), -1)) * torch.stack(candidates, 1)).sum(1)

@@ -26,6 +26,9 @@ from xforced.networks.basis_unet.layers import TINY, TimeConv, cosines, solve_po
 # two years running in which the global mean strays by this many times its noise.
 SCENARIO_PENALTY, ERUPTION_NOISES = 1000.0, 3.2
 ERUPTION_YEARS = 13
+# Learned corrections are scaled down, the first in units of the global mean's noise, so that training starts
+# near the classical fit. The last is the global mean's standard error before training, in those units.
+MAIN_SCALE, BLEND_SCALE, PRIOR_SCALE, FIRST_ERROR = 0.1, 0.2, 0.3, 0.2
 
 
 class Series(NamedTuple):
@@ -92,19 +95,19 @@ class SeriesHead(nn.Module):
         own = torch.stack([slow_shape, slow_shape.square()], 2)
         shapes = torch.cat([waves.expand(len(hidden), -1, -1), guess.shapes, own], 2)
         blended = shapes @ self.blend(context).unflatten(1, (shapes.shape[2], -1))
-        learned = centred(self.correct(hidden) + 0.2 * blended)
+        learned = centred(self.correct(hidden) + BLEND_SCALE * blended)
         fitted = torch.stack([slow, natural], 2)
         if in_scenario is not None and in_scenario.any():
             calmed = _without_phantoms(torch.cat([fitted, learned], 2), guess, in_scenario)
             fitted, learned = calmed[..., :2], calmed[..., 2:]
         main, minor, prior = learned.split(self.sizes, 2)
 
-        main = fitted + 0.1 * noise[..., None] * main
+        main = fitted + MAIN_SCALE * noise[..., None] * main
         # A trace of a cosine keeps each direction defined in a record with no warming or no volcanoes.
         traces = 0.01 * noise[..., None] * torch.stack([waves[:, 0], waves[:, -1]], 1)
         basis = orthonormal(torch.cat([main + traces, minor + waves[:, 1 : 1 + self.sizes[1]]], 2).mT)
-        prior = torch.cat([main, 0.3 * (noise + 0.1 * size)[..., None] * prior], 2)
-        error = 0.2 * noise * self.log_error(hidden)[..., 0].clamp(-8, 8).exp()
+        prior = torch.cat([main, PRIOR_SCALE * (noise + 0.1 * size)[..., None] * prior], 2)
+        error = FIRST_ERROR * noise * self.log_error(hidden)[..., 0].clamp(-8, 8).exp()
         return Series(basis, prior.mT, error.square(), context)
 
     def _smooth(self, guess: FirstGuess, hidden: Tensor) -> tuple[Smoothed, Tensor]:
@@ -113,6 +116,7 @@ class SeriesHead(nn.Module):
         tuning = self.tune_record(hidden.mean(1))
         expected, log_ridge, log_stiffness = tuning.split([COVARIATES, COVARIATES, 1], 1)
         cleaned, expected = guess.global_mean - guess.noise * internal, 0.3 * expected
+        # The bounds keep the equations solvable whatever the network says.
         fit = smooth(
             cleaned - (guess.covariates * expected[:, None]).sum(2),
             guess.weight * log_weight.tanh().exp(),
