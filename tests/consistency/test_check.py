@@ -88,7 +88,7 @@ def test_every_layout_has_a_figure_and_a_report(shifted, change, panel):
     figure = plot_result(result)
     assert panel in [ax.get_title() for ax in figure.axes]
     assert figure.get_suptitle().startswith("Inconsistent")
-    assert "mean differs in" in describe(result)
+    assert "mean differs" in describe(result)
     plt.close(figure)
 
 

@@ -107,3 +107,19 @@ def test_the_rule_agrees_with_the_components_in_a_real_summary(data_dir):
         ours = pca.Rule(components=26).failing_sigma(table, np.arange(433) < 3)
         assert ours == pytest.approx(np.sort(np.median(sigmas, axis=0))[-3], rel=1e-3)
     assert consistency_test(test, path, "pca", permutations=19, components=26, sigma=2).pca_rule_fails
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("V0,V1,V2\n1,2,3\n4,#DIV/0!,6\n", "'V1' is '#DIV/0!' in row 2"),
+        ("V0,V1,V2\n1,2,\n4,5,6\n", "'V2' is .*nan.* in row 1"),
+        ('V0,V1,V2\n1,"2,000",3\n', r"no values of \['V1'\]"),
+        ("V0;V1;V2\n1;2;3\n", "needs commas"),
+    ],
+)
+def test_a_cell_that_is_no_number_never_drops_its_variable(text, message, tmp_path):
+    (tmp_path / "means.csv").write_text(text)
+    trusted = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=NAMES)
+    with pytest.raises(InputError, match=message):
+        consistency_test(tmp_path / "means.csv", trusted)

@@ -41,7 +41,7 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _names(item: str) -> list[str]:
-    if not item.endswith(".json"):
+    if not item.lower().endswith(".json"):
         return [item]
     try:
         return [*json.loads(Path(item).read_bytes())["ExcludedVar"]]

@@ -102,6 +102,5 @@ def _line(kind: str, flagged: dict[str, Any]) -> str:
         for item in flagged["largest"][: 3 if items == "regions" else 1]
     ]
     aspect = "variance" if is_ratio else "mean"
-    return (
-        f"  {aspect} differs in {flagged['count']} of {flagged['of']} {items}; largest {', '.join(examples)}"
-    )
+    where = f" in {flagged['count']} of {flagged['of']} {items}; largest" if flagged["of"] > 1 else ":"
+    return f"  {aspect} differs{where} {', '.join(examples)}"

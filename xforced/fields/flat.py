@@ -128,7 +128,7 @@ class _Kernel:
     def _in_threads(self, arrays: list[np.ndarray], batch: int) -> tuple[np.ndarray, ...]:
         """Share out the batches of arrays in memory, as dask would those of its own."""
         count = len(arrays[0])
-        results = tuple(np.empty((count, *shape), self.dtype) for shape in self.output_shapes)
+        results: list[np.ndarray] = [np.empty((count, *shape), self.dtype) for shape in self.output_shapes]
 
         def fill(start: int) -> None:
             parts = self._tupled(self.function(*(array[start : start + batch] for array in arrays)))
@@ -140,7 +140,7 @@ class _Kernel:
             ThreadPoolExecutor(useful_threads(sum(a.nbytes for a in arrays))) as pool,
         ):
             list(pool.map(fill, range(0, count, batch)))
-        return results
+        return tuple(results)
 
     def _tupled(self, results: Any) -> tuple[np.ndarray, ...]:
         return tuple(results) if len(self.output_shapes) > 1 else (results,)

@@ -89,6 +89,8 @@ class Reader(NamedTuple):
     def read(self, side: Sequence[Source | RunFiles], plans: Sequence[Plan]) -> Iterator[Reading]:
         """The reading of each plan, a batch of variables at a time."""
         batches = list(_batches(plans))
+        if len(batches) > 1:
+            side = [*map(_closed, side)]
         total = len(side) * len(batches)
         with tqdm(desc="Reading", total=total, unit="file", delay=1, disable=not self.progress) as bar:
             for batch in batches:
@@ -109,6 +111,14 @@ class Reader(NamedTuple):
         parts = (self.client.get_executor(pure=False).map if self.client and tasks else map)(task, tasks)
         yield from ((1, _read(origin, plans)) for origin in side if isinstance(origin, Source))
         yield from zip(map(len, tasks), parts, strict=True)
+
+
+def _closed(origin: Source | RunFiles) -> Source | RunFiles:
+    """A file that stayed open through all the batches would cache every variable."""
+    if isinstance(origin, RunFiles) or origin.files is None:
+        return origin
+    origin.ds.close()
+    return origin.files
 
 
 def _batches(plans: Sequence[Plan]) -> Iterator[list[Plan]]:
@@ -142,7 +152,7 @@ def _read_files(opener: Opener, plans: list[Plan], runs: list[RunFiles]) -> list
 def _read(source: Source, plans: list[Plan]) -> list[Reading]:
     source.require([plan.name for plan in plans])
     run_names, readings, agreed = source.run_names, [], set()
-    kinds = kinds_in(source.ds, Path(source.title).name, experiment="") if source.is_file else set()
+    kinds = kinds_in(source.ds, Path(source.title).name, experiment="") if source.files else set()
     for plan in plans:
         layout = source.layout(plan.name, plan.layout)
         try:

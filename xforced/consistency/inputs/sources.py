@@ -18,6 +18,7 @@ from xforced.errors import InputError
 from xforced.fields import axes, expand_paths, is_member_dim
 from xforced.fields.field import as_plain_numbers, merge_expver
 
+NUMERIC = "fiub"
 Given: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame | str | os.PathLike
 Runs: TypeAlias = Given | Sequence[Given]
 
@@ -29,7 +30,7 @@ class Source:
     ds: xr.Dataset
     title: str
     member_dim: Hashable | None = None
-    is_file: bool = False
+    files: RunFiles | None = None
     _layouts: dict[Hashable, RunLayout] = field(default_factory=dict, init=False)
 
     @property
@@ -51,7 +52,7 @@ class Source:
         variable = self.ds.variables.get(name)
         return (
             variable is not None
-            and variable.dtype.kind in "fiub"
+            and variable.dtype.kind in NUMERIC
             and self.member_dim in (None, *variable.dims)
         )
 
@@ -109,7 +110,7 @@ class Opener:
     @contextmanager
     def open(self, files: RunFiles) -> Iterator[Source]:
         with files.open() as opened:
-            yield self._source(opened, str(files.path), is_file=True)
+            yield self._source(opened, str(files.path), files)
 
     def side(self, given: list[Given], role: str, stack: ExitStack) -> list[Source | RunFiles]:
         """The test or trusted runs. Files after the first are left closed; `stack` closes that one."""
@@ -120,17 +121,19 @@ class Opener:
                 continue
             named = {} if isinstance(obj, pd.DataFrame) else obj.encoding
             title = f"the {role} runs" if len(given) == 1 else named.get("source", f"{role}_runs[{index}]")
-            side.append(self._source(obj, title, is_file=False))
+            side.append(self._source(obj, title))
         if isinstance(side[0], RunFiles):
             side[0] = stack.enter_context(self.open(side[0]))
         return side
 
-    def _source(self, obj: xr.DataArray | xr.Dataset | pd.DataFrame, title: str, is_file: bool) -> Source:
+    def _source(
+        self, obj: xr.DataArray | xr.Dataset | pd.DataFrame, title: str, files: RunFiles | None = None
+    ) -> Source:
         if isinstance(obj, pd.DataFrame):
-            ds = _from_table(obj)
+            ds = _from_table(obj, title)
         else:
             ds = obj.to_dataset(name=self.array_name) if isinstance(obj, xr.DataArray) else obj
-        if not is_file:
+        if files is None:
             ds = as_plain_numbers(ds, list(ds.data_vars))
             ds = ds.map(merge_expver, keep_attrs=True) if "expver" in ds.dims else ds
         if self.step is not None and (time := axes.find_time(ds)):
@@ -143,17 +146,28 @@ class Opener:
         )
         if len(named) > 1:
             raise InputError(f"Any of {named} could count {title}. Pass member_dim=.")
-        source = Source(ds, title, next(iter(named), None), is_file)
+        source = Source(ds, title, next(iter(named), None), files)
         return self.reduce(source) if self.reduce else source
 
 
-def _from_table(table: pd.DataFrame) -> xr.Dataset:
-    """Rows are runs. A column that numbers them is no variable."""
-    columns = {str(name).strip(): xr.Variable("member", table[name].to_numpy()) for name in table}
-    counters = [
-        name for name in columns if name.startswith("Unnamed") or is_member_dim(xr.DataArray(name=name))
-    ]
-    return xr.Dataset(columns).drop_vars(counters)
+def _from_table(table: pd.DataFrame, title: str) -> xr.Dataset:
+    """Rows are runs. A column that names or numbers them is no variable."""
+    table, columns = table.dropna(how="all"), {}
+    for label, cells in table.items():
+        name, numbers = str(label).strip(), pd.to_numeric(cells, errors="coerce")
+        if name.startswith("Unnamed") or is_member_dim(xr.DataArray(name=name)) or numbers.isna().all():
+            continue
+        if (bad := numbers.isna().to_numpy()).any():
+            raise InputError(
+                f"{name!r} is {cells.iloc[bad.argmax()]!r} in row {bad.argmax() + 1} of {title}. "
+                "Make it a plain number, or leave out that run."
+            )
+        columns[name] = ("member", numbers.to_numpy())
+    if not columns:
+        raise InputError(
+            f"There is no column of numbers in {title}. A CSV file needs commas, and one row of names."
+        )
+    return xr.Dataset(columns)
 
 
 def listed(runs: Runs) -> list[Given]:
@@ -195,7 +209,12 @@ def as_ensemble(source: Source, member_dim: Hashable | None) -> Source:
 def shared_variables(sources: list[Source]) -> list[Hashable]:
     """Every variable that may differ between these runs."""
     # A single run cannot show that a variable is fixed, but an ensemble that holds one copy of it does.
-    fixed = {name for source in sources for name in source.ds.variables.keys() - source.variables}
+    fixed = {
+        name
+        for source in sources
+        for name in source.ds.variables.keys() - source.variables
+        if source.ds.variables[name].dtype.kind in NUMERIC
+    }
     return list(dict.fromkeys(name for source in sources for name in source.variables if name not in fixed))
 
 
