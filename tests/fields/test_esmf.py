@@ -54,7 +54,7 @@ def test_outside_a_regional_grid_is_missing(method):
 def test_weights_are_reused_and_tasks_pickle(monkeypatch):
     data = rotated(9).tos.expand_dims(member=3)
     expected = regrid(data, 10)
-    monkeypatch.delattr(esmf, "irregular_weights")
+    monkeypatch.delattr(esmf, "find_backend")
     with no_computing():
         lazy = regrid(data.chunk(member=1, x=7), 10)
     xr.testing.assert_allclose(pickle.loads(pickle.dumps(lazy)).compute(), expected)

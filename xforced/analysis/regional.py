@@ -13,6 +13,7 @@ from xforced.analysis.area_means import area_means
 from xforced.analysis.intervals import described
 from xforced.analysis.parts import Parts
 from xforced.errors import InputError
+from xforced.fields.axes import Horizontal, find_horizontal
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.regions import Box, Regions, named_weights
 from xforced.fields.time.steps import SeasonLike
@@ -116,7 +117,11 @@ def parts_of(result: xr.Dataset, region: Regions | None, season: SeasonLike | No
 
 
 def _is_plain(result: xr.Dataset) -> bool:
-    return not Parts(result).grid.dims
+    axes: tuple[Horizontal, ...] = ("latitude", "longitude")
+    is_map = isinstance(result, xr.Dataset) and all(
+        find_horizontal(result, result.dims, axis) for axis in axes
+    )
+    return not (is_map or Parts(result).grid.dims)
 
 
 def _mixed_means(
