@@ -104,7 +104,7 @@ def test_paths_are_relative_to_the_file_as_windows_saves_it(tmp_path):
 
 
 def test_the_file_takes_every_argument_of_fit():
-    assert set(KEYS) == {"output", *inspect.signature(fit).parameters}
+    assert {*KEYS, "sampler"} == {"output", *inspect.signature(fit).parameters}  # a sampler is code
 
 
 @pytest.mark.parametrize(
