@@ -136,7 +136,7 @@ def driven(folder: Path) -> Iterator[Row]:
     for name, units in (("pr", "mm/day"), ("psl", "Pa")):
         field = tas.rename(name).drop_attrs(deep=False).assign_attrs(units=units)
         ours = seconds(partial(field.forced.decompose, driver=result), 15)
-        yield faster(f"`{name}`, 120x90x180, driven by a result", "Temperature", ours, whole)
+        yield slower(f"`{name}`, 120x90x180, driven by a result", "Temperature", ours, whole)
     series = seconds(partial(field[:, 40, 40].forced.decompose, driver=tas.mean(["lat", "lon"])), 15)
     yield Row("One series of 120 years, driven by another", "", f"{series:.3f} s", "", "")
 

@@ -59,7 +59,7 @@ def driver_operands(
     except InputError as error:
         raise InputError(f"The driver cannot be used. {error}") from None
 
-    forced, internal, stderr = (_annual(driver, part, record, members) for part in Split._fields)
+    forced, internal = (_annual(driver, part, record, members) for part in Split._fields[:2])
     assert record.time is not None
     grid, steps = given.grid, {record.time.dim: len(record.time.years)}
     (warming,) = apply_flat(
@@ -71,6 +71,7 @@ def driver_operands(
     if is_alike and grid.rectilinear and np.isfinite(record.grid.lat).any():
         move = partial(_moved, grid, record.grid, kelvins * conversion_factor("K", quantity.units))
         sizes = steps | dict(zip(record.grid.dims, record.grid.shape, strict=True))
+        stderr = _annual(driver, "forced_stderr", record, members)
         local = apply_flat(move, [forced, stderr], [sizes] * 2, _private(grid))
         operands |= {
             key: Operand(part, [record.time.dim])
@@ -162,7 +163,9 @@ def _annual(result: Labelled, name: str, record: Field, members: list[Hashable])
         assert field.time is not None
         years, data = field.time.years, field.data
     assert field.time is not None
-    values = data.variable.isel({field.time.dim: years.searchsorted(record.time.years)})
+    rows = years.searchsorted(record.time.years)
+    is_run = (np.diff(rows) == 1).all()  # a slice spares a copy
+    values = data.variable.isel({field.time.dim: slice(rows[0], rows[-1] + 1) if is_run else rows})
     renamed = {field.time.dim: record.time.dim} | dict(
         zip(field.grid.dims, _private(field.grid), strict=True)
     )

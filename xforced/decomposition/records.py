@@ -8,7 +8,6 @@ from itertools import groupby
 
 import numpy as np
 
-from xforced.blas import one_blas_thread
 from xforced.decomposition.screening import CONSTANT, constant_cells, require_continuous
 from xforced.errors import InputError
 from xforced.fields import Grid
@@ -83,10 +82,9 @@ class Splitter:
         forced -= mean_present(forced, axis=1)[:, None]
         if self.in_reference is not None:
             shape = Shape.of(self.estimator.attrs)
-            with one_blas_thread():
-                for one, error in zip(forced, stderr, strict=True):
-                    if not np.isnan(one[self.in_reference]).all():
-                        error[:] = rebase_stderr(one, error, self.in_reference, self.grid.area, shape)
+            for one, error in zip(forced, stderr, strict=True):
+                if not np.isnan(one[self.in_reference]).all():
+                    error[:] = rebase_stderr(one, error, self.in_reference, self.grid.area, shape)
         return Estimate(forced, stderr)
 
     def _screened_estimate(self, records: np.ndarray, companions: Companions) -> Estimate:

@@ -103,6 +103,7 @@ class _Kernel:
         named = getattr(self.function, "func", self.function)
         return getattr(named, "__name__", "xforced").strip("_")
 
+    @one_blas_thread()  # the products are thin, so memory and not arithmetic bounds them
     def __call__(self, *blocks: np.ndarray) -> Any:
         splits = [block.ndim - ndim for block, ndim in zip(blocks, self.core_ndims, strict=True)]
         outer = np.broadcast_shapes(
@@ -135,10 +136,7 @@ class _Kernel:
             for result, part in zip(results, parts, strict=True):
                 result[start : start + batch] = part.reshape(-1, *result.shape[1:])
 
-        with (
-            one_blas_thread(),
-            ThreadPoolExecutor(useful_threads(sum(a.nbytes for a in arrays))) as pool,
-        ):
+        with ThreadPoolExecutor(useful_threads(sum(array.nbytes for array in arrays))) as pool:
             list(pool.map(fill, range(0, count, batch)))
         return tuple(results)
 

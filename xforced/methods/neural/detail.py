@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from xforced.fields import Grid, apply_weights, weights
-from xforced.methods.numerics.regression import cell_blocks, mean_present, regress
+from xforced.methods.numerics.regression import BLOCK_VALUES, mean_present, regress
 from xforced.methods.protocol import Estimate
 from xforced.networks.basis_unet.cells import LEADING_RIDGE, MINOR_RIDGE
 
@@ -59,7 +59,8 @@ class Scales:
     def _unresolved(self, record: np.ndarray, coarse: np.ndarray, out: np.ndarray) -> np.ndarray:
         """What the coarse grid misses of a record, written to `out`."""
         sharp = self._sharpen(coarse)
-        for years in cell_blocks(*record.shape[::-1]):
+        step = max(BLOCK_VALUES // record.shape[1], 1)
+        for years in (slice(start, start + step) for start in range(0, len(record), step)):
             smooth = self._up(sharp[years])
             np.subtract(
                 record[years], np.nan_to_num(smooth) if np.isnan(smooth.sum()) else smooth, out=out[years]

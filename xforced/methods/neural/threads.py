@@ -25,7 +25,7 @@ def _pools() -> ThreadpoolController:
 def shared_cores() -> Iterator[None]:
     """Run BLAS on one thread, and torch on this thread's share. The user's settings come back afterwards."""
     with ExitStack() as undo:
-        undo.enter_context(one_blas_thread(_pools()))
+        undo.enter_context(one_blas_thread())
         _running.add(threading.get_ident())
         undo.callback(_running.discard, threading.get_ident())
         share = max(1, min(torch.get_num_threads() // len(_running), MAX_TORCH_THREADS))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BLOCK_VALUES = 2**18  # keeps a block's temporaries in cache
+BLOCK_VALUES = 2**18  # keeps a block's temporaries in cache
 _MAX_AUTOCORRELATION = 0.9
 _MIN_DEGREES_OF_FREEDOM = 3
 
@@ -29,7 +29,7 @@ class Fit(NamedTuple):
 
 def cell_blocks(rows: int, cells: int) -> Iterator[slice]:
     """Slices of the cells that keep a (rows, cell) temporary small."""
-    step = max(_BLOCK_VALUES // rows, 16)
+    step = max(BLOCK_VALUES // rows, 16)
     return (slice(start, start + step) for start in range(0, cells, step))
 
 
