@@ -129,4 +129,4 @@ def with_dates(ds: xr.Dataset) -> xr.Dataset:
     if edges is None and bounds is not None and holds_dates(stamps):  # they could not be read
         ds = ds.drop_vars([bounds])
         stamps.attrs = {key: value for key, value in stamps.attrs.items() if key != "bounds"}
-    return ds.assign({} if edges is None else {bounds: edges}).assign_coords({time: stamps})
+    return ds.assign({time: stamps} | ({} if edges is None else {bounds: edges}))

@@ -160,6 +160,6 @@ def _finish_dates(run: xr.Dataset) -> xr.Dataset:
         run = map_dates(
             run, time, lambda dates: np.array([*map(str, dates.flat)], "M8[ns]").reshape(dates.shape)
         )
-    run = run.assign_coords({time: with_stamp_note(run[time], run)[time].variable})
+    run[time].attrs = with_stamp_note(run[time], run)[time].attrs
     run[time].encoding = {"units": f"days since {first:04}-01-01", "calendar": calendar, "dtype": "float64"}
     return run
