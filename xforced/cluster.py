@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from distributed import Client
 
+# Held by a worker's task while it uses the NetCDF library, which is not safe across threads.
+NETCDF_LOCK = threading.Lock()
 # Dask's profiler, and its returning every freed page to the system, each cost a worker some 5%.
 _UNHINDERED = {
     "distributed.worker.profile.enabled": False,

@@ -66,9 +66,8 @@ class InternalSampler:
         # Across the real models, a region that warms more also varies more, and follows the global mean more.
         coupling = dice.uniform(0.2, 1.6)[..., None] * deviation
         fields = fields + coupling * (fields @ self.area)[..., None]
-        amplitude = VARIES_WITH_WARMING * (coupling / self.pattern.clamp_min(0.8)).clamp(
-            -1, 1
-        ) + 0.1 * dice.fields(1, 2)
+        extra_warming = (coupling / self.pattern.clamp_min(0.8)).clamp(-1, 1)
+        amplitude = VARIES_WITH_WARMING * extra_warming + 0.1 * dice.fields(1, 2)
         fields = fields * (0.94 * dice.factor(0.1)[..., None] * amplitude.exp())
         # A few records have noise with no structure in space or time, as from many independent instruments.
         white = dice.log_uniform(0.05, 0.8)[..., None] * dice.normal(length, GRID.size)

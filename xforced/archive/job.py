@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -16,14 +15,13 @@ import xarray as xr
 import xforced
 from xforced import writing
 from xforced.archive.pieces import is_zarr
+from xforced.cluster import NETCDF_LOCK
 from xforced.decomposition import FORMAT_ATTR, FORMAT_VERSION, decompose
 from xforced.errors import InputError
 from xforced.fields import open_run
 from xforced.methods import METHODS
 
 _DIGEST_ATTR = "xforced_inputs"
-# The NetCDF library is not safe across threads, and a second run in one process would double its memory.
-_one_at_a_time = threading.Lock()
 
 
 class Outcome(NamedTuple):
@@ -56,7 +54,8 @@ class Job:
     def run(self) -> Outcome:
         """Decompose and write. One run's failure must not stop the others, so none is raised."""
         try:
-            with _one_at_a_time, self._locked():
+            # Held throughout, since a second run in one process would double its memory.
+            with NETCDF_LOCK, self._locked():
                 return self.settled() or self._write()
         except filelock.Timeout:
             return Outcome.failure(self.name, f"Another command is writing {self.output}. Let it end.")

@@ -111,7 +111,8 @@ def label(
             finding, effect = findings[name], findings[name].effect(kind)
             units = finding.plan.units if "difference" in kind else "1"
             adjusted = finding.on_cells(kind, np.maximum(exceedance(family.correlation, strongest), p_value))
-            adjusted[np.isnan(effect) & (kind == "difference")] = np.nan
+            if kind == "difference":
+                adjusted[np.isnan(effect)] = np.nan
             for suffix, values, attrs in (
                 ("", effect, {"long_name": f"{name}: {meaning}", "units": units}),
                 ("_p_value", adjusted, {"long_name": f"{name}: corrected p-value of the {meaning}"}),
@@ -122,7 +123,8 @@ def label(
 
 def _mapped(findings: dict[str, Finding], evidence: np.ndarray) -> set[str]:
     """The variables that differ most, as many as there is room for."""
-    ranked = [list(findings)[index] for index in np.argsort(-evidence)]
+    names = list(findings)
+    ranked = [names[index] for index in np.argsort(-evidence)]
     levels, _, cells = np.array([findings[name].plan.layout.shape for name in ranked]).T
     return set(ranked[: max(1, (np.cumsum(levels * cells) <= MAPPED_CELLS).sum())])
 

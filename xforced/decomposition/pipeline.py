@@ -139,9 +139,7 @@ def decompose(
     kelvins = conversion_factor(quantity.units, "K") if quantity.name == SURFACE_TEMPERATURE else None
     alone = annual.data.size == time.years.size * grid.size
     build = partial(_bound_to_years, method, setting)
-    splitter = Splitter(
-        build, estimator, time.years, grid, kelvins, alone, in_reference, None if pooled else batch
-    )
+    splitter = Splitter(build, estimator, time.years, grid, kelvins, alone, in_reference, bool(pooled))
 
     # Months get a private name, since the years lie along a dimension of the same one.
     steps = "_month" if step == MONTH else time.dim

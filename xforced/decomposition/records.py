@@ -37,8 +37,8 @@ class Splitter:
     alone: bool
     """Whether there is only one record. An empty one among others is padding, and no error."""
     in_reference: np.ndarray | None
-    batch: int | None
-    """Records to an estimator call. None passes all at once, as the members of one ensemble."""
+    pooled: bool
+    """Whether the records are the members of one ensemble, which go to the estimator all at once."""
 
     def annual(self, records: np.ndarray, companions: Companions) -> Split:
         """Split annual anomalies."""
@@ -133,13 +133,10 @@ class Splitter:
                 f"A record has data in only {fewest} years, and telling forced change from variability takes "
                 f"at least {MIN_YEARS}. Use a longer record, or leave this one out."
             )
-        if self.batch is None:
+        if self.pooled:
             return [(chosen, _span(has_data.max(axis=0)))] if chosen else []
-        calls = []
-        for span, group in groupby(chosen, lambda record: _span(has_data[record])):
-            alike = list(group)
-            calls += [(alike[start : start + self.batch], span) for start in range(0, len(alike), self.batch)]
-        return calls
+        by_span = groupby(chosen, lambda record: _span(has_data[record]))
+        return [(list(alike), span) for span, alike in by_span]
 
 
 def _keep_gaps(records: np.ndarray, *estimates: np.ndarray) -> None:

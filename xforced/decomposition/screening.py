@@ -21,18 +21,14 @@ def require_continuous(record: np.ndarray, years: np.ndarray, grid: Grid, kelvin
     """Refuse annual anomalies (year, cell) with a jump that no climate makes. `kelvins` is their unit."""
     _require_no_spike(record, years, grid, kelvins)
     cells = np.linspace(0, grid.size - 1, min(grid.size, _SAMPLED_CELLS)).astype(int)
-    sample, area = record.take(cells, axis=1), (grid.area[cells] / grid.area[cells].sum()).astype(np.float32)
+    sample, area = record[:, cells].astype(float) * kelvins, grid.area[cells] / grid.area[cells].sum()
     has_data = ~np.isnan(sample).all(axis=1)
-    jumps, years = np.diff(sample[has_data], axis=0) * np.float32(kelvins), years[has_data]
-
-    def over_area(values: np.ndarray) -> np.ndarray:
-        # A matrix product would wake BLAS's threads, which then spin on the cores that the network needs.
-        return np.einsum("tc,c->t", values, area).astype(float)
-
-    if not (shared := over_area(~np.isnan(jumps))).any():
+    jumps, years = np.diff(sample[has_data], axis=0), years[has_data]
+    shared = ~np.isnan(jumps) @ area
+    if not shared.any():
         return
     jumps[np.isnan(jumps)] = 0
-    squares = over_area(jumps**2)
+    squares = jumps**2 @ area
 
     # A year of a few cells is noisy, so it counts for no more than its share of the usual coverage.
     rms = np.sqrt(squares / np.maximum(shared, np.median(shared[shared > 0])))
@@ -44,7 +40,7 @@ def require_continuous(record: np.ndarray, years: np.ndarray, grid: Grid, kelvin
         )
 
     # A season taken for a year warms one hemisphere and cools the other.
-    uneven = np.sqrt((squares - over_area(jumps) ** 2 / shared.clip(1e-12)).clip(0) * grid.coverage)
+    uneven = np.sqrt((squares - (jumps @ area) ** 2 / shared.clip(1e-12)).clip(0) * grid.coverage)
     for end in (0, -1):
         if uneven[end] > max(3 * np.quantile(uneven, 0.9), _PART_YEAR):
             raise InputError(

@@ -228,12 +228,12 @@ def _pooled(plan: Plan, test: Reading, trusted: Reading, ignore_gaps: bool) -> P
     if plan.boxes is None:
         dtype = np.float32 if test.is_single or trusted.is_single else np.float64
         return Pooled(plan, [chunk.astype(dtype, copy=False) for chunk in values], sizes, None)
-    assert test.mean is not None and trusted.mean is not None
+    test_mean, trusted_mean = test.mean(), trusted.mean()
     means = np.concatenate(values)
     if test.is_single != trusted.is_single:
         rounding = np.finfo(np.float32).eps * np.fmax.reduce(abs(means), axis=(0, 2, 3), keepdims=True)
         means = np.where(np.ptp(means, axis=0) <= rounding, means[0], means)
     if ignore_gaps:  # the mean of part of a box cannot be compared with that of all of it
-        expected = plan.boxes.means(np.isfinite(trusted.mean))[:, None]
+        expected = plan.boxes.means(np.isfinite(trusted_mean))[:, None]
         means[0][np.broadcast_to(test.coverage < expected - 1e-9, means.shape[1:])] = np.nan
-    return Pooled(plan, [means], sizes, (test.mean - trusted.mean).astype(np.float32))
+    return Pooled(plan, [means], sizes, (test_mean - trusted_mean).astype(np.float32))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from xforced.cluster import NETCDF_LOCK
 from xforced.consistency.inputs.boxes import Boxes
 from xforced.consistency.inputs.files import RunFiles
 from xforced.consistency.inputs.layout import RunLayout, require_same_units
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 CHUNK_VALUES = 2**22  # read at a time, unless one run has more
 BATCH_CELLS = 2**22  # of the variables read together, whose mean maps are then in memory
 FILES_PER_TASK = 8
-_one_at_a_time = threading.Lock()  # the NetCDF library is not safe across threads
 
 
 class Plan(NamedTuple):
@@ -73,10 +72,10 @@ class Reading:
         self.coverage = np.minimum(self.coverage, other.coverage)
         self.total = other.total if self.total is None else self.total + other.total
 
-    @property
-    def mean(self) -> np.ndarray | None:
-        """(level, cell) mean over time and runs, if cells were averaged."""
-        return None if self.total is None else self.total / len(self.sizes)
+    def mean(self) -> np.ndarray:
+        """(level, cell) mean over time and runs, of a variable whose cells were averaged."""
+        assert self.total is not None
+        return self.total / len(self.sizes)
 
 
 class Reader(NamedTuple):
@@ -142,7 +141,7 @@ def _extend(readings: list[Reading], more: Iterable[Reading]) -> None:
 def _read_files(opener: Opener, plans: list[Plan], runs: list[RunFiles]) -> list[Reading]:
     readings = [Reading() for _ in plans]
     for files in runs:
-        with _one_at_a_time, opener.open(files) as source:
+        with NETCDF_LOCK, opener.open(files) as source:
             _extend(readings, _read(source, plans))
     for reading in readings:  # many small arrays are slow to send
         reading.values = [np.concatenate(reading.values)]

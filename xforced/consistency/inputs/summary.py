@@ -62,8 +62,8 @@ def write(path: Path, plans: Sequence[Plan], readings: Iterable[Reading], opener
                 _put(
                     group, f"values_{number}", np.concatenate(reading.values).reshape(len(reading.sizes), -1)
                 )
-                if reading.mean is not None:
-                    _put(group, f"mean_{number}", reading.mean.ravel())
+                if plan.boxes is not None:
+                    _put(group, f"mean_{number}", reading.mean().ravel())
                 own = {"name": str(plan.name), "units": plan.units, "layout": [*layouts].index(plan.layout)}
                 variables.append(own | {"sizes": reading.sizes, "is_single": bool(reading.is_single)})
             contents: dict[str, Any] = {"runs": reading.run_names, "variables": variables}

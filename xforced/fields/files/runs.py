@@ -122,15 +122,16 @@ def _only(source: xr.Dataset, variable: str | None) -> xr.Dataset:
 
 def _normalised(source: xr.Dataset, chunked: bool) -> xr.Dataset:
     """One piece, with dates decoded, fields in dask, and no packing left to corrupt a saved copy."""
-    ds, time = with_dates(source), find_time(source)
-    time_dim = None if time is None else ds[time].dims[0]
-    grid_dims: dict[Hashable, tuple[str, ...]] = {}
-    fields = {}
+    ds = with_dates(source)
     is_plain = "expver" not in ds.dims and not any(
         v.attrs.keys() & VALID_ATTRS for v in ds.variables.values()
     )
     if is_plain and not chunked:
         return ds.copy()
+    time = find_time(source)
+    time_dim = None if time is None else ds[time].dims[0]
+    grid_dims: dict[Hashable, tuple[str, ...]] = {}
+    fields = {}
     for name in field_names(source):
         stored = ds.variables[name]
         declared = Possible(*valid_range(stored))
