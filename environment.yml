@@ -1,9 +1,9 @@
-# A conda environment with xESMF, which curvilinear and unstructured grids need and pip cannot install.
-# After creating it, run `pip install .` in the clone; pip adds PyTorch and the other dependencies.
+# A conda environment with ESMF, which curvilinear and unstructured grids need and pip cannot install.
+# After creating it, run `pip install ".[esmf]"` in the clone; pip adds xESMF and the other dependencies.
 name: xforced
 channels:
   - conda-forge
 dependencies:
-  - python>=3.11
-  - xesmf>=0.8
+  - python=3.15
+  - esmpy
   - pip

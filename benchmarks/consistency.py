@@ -38,7 +38,7 @@ METHODS = {
     "LogisticRegression()": (LogisticRegression(), 19, 240, 10),
 }
 
-Change = Callable[[xr.DataArray], np.ndarray]
+type Change = Callable[[xr.DataArray], np.ndarray]
 
 
 def draw(ensemble: xr.DataArray, runs: int, rng: np.random.Generator) -> xr.DataArray:

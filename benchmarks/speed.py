@@ -3,8 +3,6 @@
 `pipeline` and `regrid` need xESMF. `memory` and `scaling` need 8 GB of temporary disk space.
 """
 
-from __future__ import annotations
-
 import argparse
 import multiprocessing
 import re

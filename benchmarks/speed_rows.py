@@ -1,7 +1,5 @@
 """The measurements behind docs/speed.md. Each function yields rows of its table."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess
@@ -14,9 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+lazy import dask.array as da
+lazy import torch
+lazy import xesmf
+lazy from distributed import Client
 
 from benchmarks.histories import history
 from xforced.fields import Grid, open_run
+lazy from xforced.archive import decompose_files
+lazy from xforced.networks.paper import PaperUNet
 
 CESM = Grid.from_axes(np.linspace(-90, 90, 192), np.arange(288) * 1.25)
 ERA5 = Grid.from_axes(np.linspace(90, -90, 721), np.arange(1440) * 0.25)
@@ -60,8 +64,6 @@ def in_new_process(code: str, **environment: str) -> tuple[float, float]:
 
 def record(grid: Grid, first: int, years: int, monthly: bool = False, seed: int = 0) -> xr.DataArray:
     """Warming plus noise, in dask so that a large one can be written without being held."""
-    import dask.array as da
-
     steps = years * (12 if monthly else 1)
     starts = xr.date_range(f"{first}-01-01", periods=steps, freq="MS" if monthly else "YS", calendar="noleap")
     chunks = (12 if monthly else -1, -1, -1)
@@ -87,10 +89,6 @@ def run_files(folder: Path, count: int) -> list[str]:
 
 
 def paper_network(precision: str = "float32", channels_last: bool = False) -> Callable[[np.ndarray], Any]:
-    import torch
-
-    from xforced.networks.paper import PaperUNet
-
     dtype = getattr(torch, precision)
     network: Any = PaperUNet().eval().to(dtype)
     if channels_last:
@@ -105,8 +103,6 @@ def xarray_anomaly(data: xr.DataArray) -> xr.DataArray:
 
 
 def xesmf_regridder(data: xr.DataArray) -> Callable[[xr.DataArray], xr.DataArray]:
-    import xesmf
-
     return xesmf.Regridder(data, xr.Dataset(coords=Grid.regular(2).coords), "bilinear", periodic=True)
 
 
@@ -142,8 +138,6 @@ def driven(folder: Path) -> Iterator[Row]:
 
 
 def decompose(folder: Path) -> Iterator[Row]:
-    import torch
-
     data = record(Grid.regular(2), 1901, 120).compute()
     values, job = (data - data.mean("time")).values, "`decompose`, 120x90x180, whole call"
     ours = seconds(data.forced.decompose, 15)
@@ -223,10 +217,6 @@ def skill(folder: Path) -> Iterator[Row]:
 
 
 def workers(folder: Path) -> Iterator[Row]:
-    from distributed import Client
-
-    from xforced.archive import decompose_files
-
     paths, output = run_files(folder, 100), folder / "results"
 
     def on_cluster(count: int) -> float:

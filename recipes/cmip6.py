@@ -25,7 +25,7 @@ from xforced.train import Ensemble, fit
 CATALOGUE = "https://storage.googleapis.com/cmip6/pangeo-cmip6.json"
 LAST_HISTORICAL_YEAR = 2014
 
-Runs = dict[str, xr.Dataset]
+type Runs = dict[str, xr.Dataset]
 
 
 def open_archive(catalogue: str, scenario: str, skip: list[str]) -> dict[str, tuple[Runs, Runs]]:

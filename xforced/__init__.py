@@ -3,32 +3,44 @@
 Importing the package registers the `.forced` accessor on DataArray and Dataset.
 """
 
-from importlib import import_module
-from typing import Any
+lazy from importlib.metadata import version
 
 from xforced import accessor
 from xforced.errors import InputError
+lazy from xforced import (
+    analysis,
+    archive,
+    consistency,
+    decomposition,
+    fields,
+    methods,
+    plot,
+    skill,
+    train,
+    tutorial,
+    uncertainty,
+)
+lazy from xforced.fields.regions import Box
 
-__all__ = ["InputError", "accessor"]
+__all__ = [
+    "Box",
+    "InputError",
+    "accessor",
+    "analysis",
+    "archive",
+    "consistency",
+    "decomposition",
+    "fields",
+    "methods",
+    "plot",
+    "skill",
+    "train",
+    "tutorial",
+    "uncertainty",
+]
 
-_SUBMODULES = {
-    *("analysis", "archive", "consistency", "decomposition", "fields", "methods"),
-    *("plot", "skill", "train", "tutorial", "uncertainty"),
-}
 
-
-def __getattr__(name: str) -> Any:
-    """Load submodules on first use, since some bring in torch or matplotlib."""
-    if name in _SUBMODULES:
-        return import_module(f"xforced.{name}")
-    if name == "Box":
-        return import_module("xforced.fields.regions").Box
+def __getattr__(name: str) -> str:
     if name == "__version__":
-        from importlib.metadata import version
-
         return version("xforced")
     raise AttributeError(f"module 'xforced' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_SUBMODULES, "Box"})

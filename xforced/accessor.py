@@ -4,50 +4,40 @@ Each method is a free function with the accessor's object as its first argument.
 example are written once, and it is imported only when first used.
 """
 
-from __future__ import annotations
-
 import functools
-import pkgutil
 from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Concatenate
 
 import xarray as xr
+lazy from matplotlib.figure import Figure
 
 from xforced.errors import InputError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from xforced.fields.time.periods import Period
+lazy from xforced import analysis, archive, consistency, decomposition, fields, plot, skill, uncertainty
+lazy from xforced.consistency.plot import plot_result
+lazy from xforced.fields.time.periods import Period
 
 
-class _Method:
-    """The function at `path`, bound to an accessor's object."""
+class _Method[**Options, Answer]:
+    """The function that `load` returns, bound to an accessor's object."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, load: Callable[[], Callable[Concatenate[Any, Options], Answer]]) -> None:
+        self.load = load
 
-    def __get__(self, accessor: Any, owner: type) -> Callable[..., Any]:
-        function = self.function()
+    def __get__(self, accessor: Any, owner: type) -> Callable[Options, Answer]:
+        function: Any = self.load()
         return function if accessor is None else MethodType(function, accessor._obj)
 
-    def function(self) -> Callable[..., Any]:
-        return pkgutil.resolve_name(f"xforced.{self.path}")
 
+def _on_each_result[**Options](
+    analyse: Callable[Concatenate[Any, Options], Any],
+) -> Callable[Concatenate[Any, Options], xr.DataTree]:
+    @functools.wraps(analyse)
+    def on_each(tree: xr.DataTree, /, *args: Options.args, **options: Options.kwargs) -> xr.DataTree:
+        answers = {path: analyse(result, *args, **options) for path, result in _results(tree).items()}
+        return xr.DataTree.from_dict(answers, name=tree.name)
 
-class _OnEachResult(_Method):
-    """The same, applied to every result in a tree."""
-
-    def function(self) -> Callable[..., Any]:
-        analysis = super().function()
-
-        @functools.wraps(analysis)
-        def on_each(tree: xr.DataTree, *args: Any, **options: Any) -> xr.DataTree:
-            answers = {path: analysis(result, *args, **options) for path, result in _results(tree).items()}
-            return xr.DataTree.from_dict(answers, name=tree.name)
-
-        return on_each
+    return on_each
 
 
 @xr.register_dataarray_accessor("forced")
@@ -57,13 +47,13 @@ class FieldAccessor:
     def __init__(self, obj: xr.DataArray | xr.Dataset) -> None:
         self._obj = obj
 
-    anomaly = _Method("fields:anomaly")
-    regrid = _Method("fields:regrid")
-    decompose = _Method("decomposition:decompose")
-    compare = _Method("analysis:compare")
-    equivalent_ensemble_size = _Method("skill:equivalent_ensemble_size")
-    score = _Method("skill:score")
-    consistency_test = _Method("consistency:consistency_test")
+    anomaly = _Method(lambda: fields.anomaly)
+    regrid = _Method(lambda: fields.regrid)
+    decompose = _Method(lambda: decomposition.decompose)
+    compare = _Method(lambda: analysis.compare)
+    equivalent_ensemble_size = _Method(lambda: skill.equivalent_ensemble_size)
+    score = _Method(lambda: skill.score)
+    consistency_test = _Method(lambda: consistency.consistency_test)
 
 
 @xr.register_dataset_accessor("forced")
@@ -72,17 +62,17 @@ class DatasetAccessor(FieldAccessor):
 
     _obj: xr.Dataset
 
-    draws = _Method("uncertainty:draws")
-    regional_mean = _Method("analysis:regional_mean")
-    index = _Method("analysis:index")
-    trend = _Method("analysis:trend")
-    change = _Method("analysis:change")
-    attribute = _Method("analysis:attribute")
-    contrast = _Method("analysis:contrast")
-    difference = _Method("analysis:difference")
-    variance_share = _Method("analysis:variance_share")
-    signal_to_noise = _Method("analysis:signal_to_noise")
-    time_of_emergence = _Method("analysis:time_of_emergence")
+    draws = _Method(lambda: uncertainty.draws)
+    regional_mean = _Method(lambda: analysis.regional_mean)
+    index = _Method(lambda: analysis.index)
+    trend = _Method(lambda: analysis.trend)
+    change = _Method(lambda: analysis.change)
+    attribute = _Method(lambda: analysis.attribute)
+    contrast = _Method(lambda: analysis.contrast)
+    difference = _Method(lambda: analysis.difference)
+    variance_share = _Method(lambda: analysis.variance_share)
+    signal_to_noise = _Method(lambda: analysis.signal_to_noise)
+    time_of_emergence = _Method(lambda: analysis.time_of_emergence)
 
     def plot(self, period: Period | None = None, title: str | None = None) -> Figure:
         """Draw a decomposition, the answer of an analysis, or a consistency test.
@@ -98,14 +88,11 @@ class DatasetAccessor(FieldAccessor):
             'Figure'
         """
         if "p_value" in self._obj:
-            from xforced.consistency.plot import plot_result
-
             return plot_result(self._obj)
-        from xforced.plot import analysis, summary
 
         if any(str(name).endswith("_lower") for name in self._obj):
-            return analysis(self._obj, title)
-        return summary(self._obj, period, title)
+            return plot.analysis(self._obj, title)
+        return plot.summary(self._obj, period, title)
 
 
 @xr.register_datatree_accessor("forced")
@@ -115,16 +102,16 @@ class TreeAccessor:
     def __init__(self, tree: xr.DataTree) -> None:
         self._obj = tree
 
-    decompose = _Method("archive:decompose_runs")
-    regional_mean = _OnEachResult("analysis:regional_mean")
-    index = _OnEachResult("analysis:index")
-    trend = _OnEachResult("analysis:trend")
-    change = _OnEachResult("analysis:change")
-    attribute = _OnEachResult("analysis:attribute")
-    contrast = _OnEachResult("analysis:contrast")
-    variance_share = _OnEachResult("analysis:variance_share")
-    signal_to_noise = _OnEachResult("analysis:signal_to_noise")
-    time_of_emergence = _OnEachResult("analysis:time_of_emergence")
+    decompose = _Method(lambda: archive.decompose_runs)
+    regional_mean = _Method(lambda: _on_each_result(analysis.regional_mean))
+    index = _Method(lambda: _on_each_result(analysis.index))
+    trend = _Method(lambda: _on_each_result(analysis.trend))
+    change = _Method(lambda: _on_each_result(analysis.change))
+    attribute = _Method(lambda: _on_each_result(analysis.attribute))
+    contrast = _Method(lambda: _on_each_result(analysis.contrast))
+    variance_share = _Method(lambda: _on_each_result(analysis.variance_share))
+    signal_to_noise = _Method(lambda: _on_each_result(analysis.signal_to_noise))
+    time_of_emergence = _Method(lambda: _on_each_result(analysis.time_of_emergence))
 
     def plot(self, period: Period | None = None) -> dict[str, Figure]:
         """A summary figure of each result, by its path.

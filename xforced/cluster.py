@@ -1,15 +1,12 @@
 """The dask cluster that a command works on: an existing one, or local worker processes."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from distributed import Client
+lazy import dask
+lazy from distributed import Client, LocalCluster
 
 # Held by a worker's task while it uses the NetCDF library, which is not safe across threads.
 NETCDF_LOCK = threading.Lock()
@@ -26,8 +23,6 @@ def connect(scheduler: str | Client | None, workers: int) -> Iterator[Client | N
     if scheduler is None and workers <= 1:
         yield None
         return
-    import dask
-    from distributed import Client, LocalCluster
 
     if isinstance(scheduler, Client):
         yield scheduler

@@ -1,7 +1,5 @@
 """The shipped patterns of change per degree of global warming. Reading them needs no PyTorch."""
 
-from __future__ import annotations
-
 from functools import cache, lru_cache
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What a saved decomposition holds, for the code that writes one and the code that reads one."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Write under another name, then rename, so that a kill leaves the old content or the new."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shutil
@@ -28,7 +26,7 @@ def replacing(path: Path) -> Iterator[Path]:
             path.rename(replaced)
         if partial.exists():
             partial.replace(path)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         # The NetCDF library reports a full disk as an "HDF error".
         if shutil.disk_usage(path.parent).free < _FULL_BYTES:
             raise OSError(f"The disk that holds {path.parent} is full.") from None

@@ -33,7 +33,7 @@ def main() -> None:
     model = registry.load(args.model)
     blocks["run"] = (
         f"Model `{model.name}`, SHA-256 `{model.sha256[:12]}`. "
-        f"The run took {time.perf_counter() - start:.0f} s on {os.cpu_count()} cores."
+        f"The run took {time.perf_counter() - start:.0f} s on {os.process_cpu_count()} cores."
     )
     print(blocks["run"])
     if not (args.network_only or args.model):

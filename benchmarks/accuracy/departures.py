@@ -11,7 +11,7 @@ from benchmarks.accuracy.intervals import holds
 from benchmarks.accuracy.measures import area_mean, slope
 from xforced.fields import regrid
 
-Method = Callable[[xr.DataArray], xr.Dataset]
+type Method = Callable[[xr.DataArray], xr.Dataset]
 
 DEGREES = 5
 TREND_YEARS = 41

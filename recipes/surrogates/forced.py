@@ -23,7 +23,7 @@ AEROSOLS_MOVE_TO_ASIA, AEROSOLS_REMOVED = (1985, 13), 0.7
 CLEAN_UP = (2045, 15)
 
 # Series (sample, year, k) and their maps (sample, k, cell).
-Terms = tuple[Tensor, Tensor]
+type Terms = tuple[Tensor, Tensor]
 
 
 class ForcedSampler:

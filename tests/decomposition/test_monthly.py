@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import xforced  # noqa: F401  registers the accessor
+
 
 def monthly(field, method="global_mean", **options):
     return field.forced.decompose(method, freq="month", **options)

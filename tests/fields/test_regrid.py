@@ -128,7 +128,7 @@ def test_weights_are_built_once():
 
 def test_without_xesmf_the_error_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "xesmf", None)
-    with pytest.raises(InputError, match="conda install -c conda-forge xesmf"):
+    with pytest.raises(InputError, match="conda install -c conda-forge esmpy"):
         regrid(rotated(30))
 
 

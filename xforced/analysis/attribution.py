@@ -1,7 +1,5 @@
 """The anthropogenic and natural parts of the forced response."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The change between two periods, split into its forced and internal parts."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Set a temperature trend against the pattern of warming that the CMIP models share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

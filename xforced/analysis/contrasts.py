@@ -1,7 +1,5 @@
 """Two regions, or two results, set against each other."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

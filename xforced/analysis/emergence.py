@@ -1,7 +1,5 @@
 """How large the forced response is beside internal variability."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Climate indices with the forced response removed."""
 
-from __future__ import annotations
-
 from functools import lru_cache, partial
 from typing import NamedTuple
 

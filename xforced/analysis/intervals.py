@@ -1,7 +1,5 @@
 """Describe an estimate and give it an interval."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 

@@ -1,7 +1,5 @@
 """Regional means of a decomposition."""
 
-from __future__ import annotations
-
 import xarray as xr
 
 from xforced.analysis.intervals import Interval, described

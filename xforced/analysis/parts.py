@@ -1,7 +1,5 @@
 """A decomposition's two parts in each of its places, with their errors. Every analysis starts here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any

@@ -1,7 +1,5 @@
 """A decomposition's two parts as means over regions, or as sums of such means."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any

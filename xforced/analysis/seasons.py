@@ -1,7 +1,5 @@
 """One season of a monthly decomposition, as a decomposition of its own."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A weighted sum over time, such as a trend or a change, split into its parts."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

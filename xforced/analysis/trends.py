@@ -1,7 +1,5 @@
 """A linear trend, split into its forced and internal parts."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Mappings and DataTrees of runs, as intake-esm gives them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from typing import Any, overload
 

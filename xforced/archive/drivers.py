@@ -1,7 +1,5 @@
 """Find the temperature that drives each run of an archive."""
 
-from __future__ import annotations
-
 import glob
 import re
 from collections.abc import Sequence

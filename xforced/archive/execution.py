@@ -1,15 +1,13 @@
 """Run jobs here, on local worker processes or on an existing dask cluster."""
 
-from __future__ import annotations
-
+import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+
+lazy from distributed import Client, as_completed
+lazy from distributed.system import MEMORY_LIMIT
 
 from xforced.archive.job import Job, Outcome
 from xforced.cluster import connect
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _WORKER_BYTES = 700e6  # Python with torch loaded, and a few chunks on their way in
 _BYTES_PER_VALUE = 24
@@ -22,11 +20,9 @@ def default_workers(jobs: Sequence[Job], values: int) -> int:
     seconds = sum(_JOB_SECONDS + job.stored_bytes / _BYTES_A_SECOND for job in jobs)
     if (worthwhile := int(seconds // _START_SECONDS)) < 2:
         return 1
-    from dask.system import CPU_COUNT
-    from distributed.system import MEMORY_LIMIT
 
     affordable = int(0.8 * MEMORY_LIMIT // (_WORKER_BYTES + _BYTES_PER_VALUE * values))
-    return max(1, min(CPU_COUNT, len(jobs), worthwhile, affordable))
+    return max(1, min(os.process_cpu_count() or 1, len(jobs), worthwhile, affordable))
 
 
 def execute(jobs: Sequence[Job], scheduler: str | Client | None, workers: int) -> Iterator[Outcome]:
@@ -37,8 +33,6 @@ def execute(jobs: Sequence[Job], scheduler: str | Client | None, workers: int) -
 
 def _submit(jobs: Sequence[Job], client: Client) -> Iterator[Outcome]:
     """Dask gives the job of a worker that dies to another, and gives up on one that kills several."""
-    from distributed import as_completed
-
     pending = dict(zip(client.map(Job.run, jobs, pure=False), jobs, strict=True))
     try:
         for future in as_completed(pending, loop=client.loop):

@@ -1,13 +1,12 @@
 """Decompose every run in a set of files."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tqdm import tqdm
+lazy from distributed import Client
 
 from xforced import methods
 from xforced.archive.drivers import given_driver, own_driver, read_drivers
@@ -17,11 +16,9 @@ from xforced.archive.job import Job, Outcome
 from xforced.archive.pieces import Piece, find_files, read_piece
 from xforced.errors import InputError
 from xforced.fields.time.steps import TimeStep
+lazy from xforced.networks import registry
 
-if TYPE_CHECKING:
-    from distributed import Client
-
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _SINGLE_OUTPUTS = (".nc", ".nc4", ".zarr")
 
@@ -136,7 +133,6 @@ def decompose_files(
 def _is_drivable(options: dict[str, Any]) -> bool:
     if options["model"] is None:
         return "driver" in methods.METHODS[options["method"]].takes
-    from xforced.networks import registry
 
     return "driver" in registry.load(options["model"]).inputs
 

@@ -1,7 +1,5 @@
 """Sort files into runs: pieces of one run together, and each scenario after its historical run."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """One run's way from its files to a result that is on disk whole or not at all."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -75,7 +73,7 @@ class Job:
         try:
             with open_result(self.output) as result:
                 found = result.attrs.get(FORMAT_ATTR), result.attrs.get(_DIGEST_ATTR)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             found = None, None
         if found == (FORMAT_VERSION, self._digest()):
             return Outcome(self.name, "done before", self.output)

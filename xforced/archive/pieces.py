@@ -1,7 +1,5 @@
 """Find input files, and read from their headers which run each belongs to."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

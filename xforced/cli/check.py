@@ -1,7 +1,5 @@
 """`xforced check`: test runs against a trusted ensemble, with an exit status for a model's CI."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys
@@ -10,6 +8,9 @@ from pathlib import Path
 
 from xforced.cli import ERROR_STATUS, reading
 from xforced.errors import InputError
+lazy from xforced.consistency import consistency_test, report
+lazy from xforced.consistency.plot import plot_result
+lazy from xforced.fields import expand_paths
 
 # Runs that were too few to fail must not pass.
 STATUS = {"consistent": 0, "inconsistent": 1, "inconclusive": ERROR_STATUS}
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     """Run the test, print its report and return the exit status."""
     try:
         return _check(args)
-    except (InputError, OSError):
+    except InputError, OSError:
         raise
     except Exception:  # Python would exit with 1, which here means that the climate changed
         traceback.print_exc(file=sys.stderr)
@@ -63,9 +64,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> int:
-    from xforced.consistency import consistency_test, report
-    from xforced.fields import expand_paths
-
     test, trusted = expand_paths(args.test), expand_paths(args.trusted)
     if shared := set(test) & set(trusted):
         raise InputError(f"{min(shared)} is on both sides. Remove it from --test or from --trusted.")
@@ -83,7 +81,5 @@ def _check(args: argparse.Namespace) -> int:
     if args.json:
         args.json.write_text(json.dumps(report.findings(result), indent=2) + "\n")
     if args.plot:
-        from xforced.consistency.plot import plot_result
-
         plot_result(result).savefig(args.plot, dpi=150)
     return STATUS[result["verdict"].item()]

@@ -1,13 +1,16 @@
 """`xforced decompose INPUT... -o OUT`."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections import Counter
 from pathlib import Path
 
+lazy import matplotlib.pyplot as plt
+
 from xforced.errors import InputError
+lazy from xforced.archive import decompose_files
+lazy from xforced.archive.job import open_result
+lazy from xforced.plot import summary
 
 SOME_FAILED_STATUS = 1
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg")
@@ -53,8 +56,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xforced.archive import decompose_files
-
     if args.plot and args.plot.suffix.lower() not in _FIGURE_SUFFIXES:
         raise InputError(f"--plot needs a name that ends in one of {', '.join(_FIGURE_SUFFIXES)}.")
     outcomes = decompose_files(
@@ -92,11 +93,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _draw(result: Path, path: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    from xforced.archive.job import open_result
-    from xforced.plot import summary
-
     with open_result(result) as opened:
         figure = summary(opened)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,13 +1,20 @@
 """`xforced evaluate`: print the skill table for an ensemble."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
 import xarray as xr
 
 from xforced.errors import InputError
+lazy from xforced import skill
+lazy from xforced.archive.drivers import read_drivers
+lazy from xforced.archive.grouping import group_runs
+lazy from xforced.archive.pieces import find_files, read_piece
+lazy from xforced.fields import anomalies, conversion_factor, is_member_dim, open_run, read_field
+lazy from xforced.fields.files.identity import kinds_in, require_one_kind
+lazy from xforced.methods import METHODS, options_of
+lazy from xforced.skill.scoring import stack_methods
+lazy from xforced.skill.summaries import UNRESOLVED
 
 DEFAULT_METHODS = ("unet", "global_mean", "lfca")
 
@@ -29,12 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Score the methods and estimates, and print the table."""
-    from xforced import skill
-    from xforced.fields import open_run
-    from xforced.methods import METHODS, options_of
-    from xforced.skill.scoring import stack_methods
-    from xforced.skill.summaries import UNRESOLVED
-
     if args.output and args.output.exists():
         raise InputError(f"{args.output} exists. Remove it, or choose another name.")
     methods = args.method or (["unet"] * bool(args.model) if args.estimate else DEFAULT_METHODS)
@@ -71,19 +72,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _temperature_in(pattern: str) -> str | None:
-    from xforced.archive.drivers import read_drivers
-    from xforced.archive.pieces import find_files
-
     return next((run.pieces[0].variable for run in read_drivers(find_files(pattern))), None)
 
 
 def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | None) -> xr.Dataset:
     """The members' annual anomalies, in memory, over the years that they share."""
-    from xforced.archive.grouping import group_runs
-    from xforced.archive.pieces import find_files, read_piece
-    from xforced.fields import anomalies, conversion_factor, open_run, read_field
-    from xforced.fields.files.identity import kinds_in, require_one_kind
-
     if missing := [pattern for pattern in patterns if not find_files(pattern)]:
         raise InputError(f"No file matches {', '.join(missing)}.")
     paths = {path.resolve() for pattern in patterns for path in find_files(pattern)}
@@ -110,8 +103,6 @@ def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | 
 
 def _stacked(runs: list[xr.DataArray], names: list[str], member_dim: str | None) -> xr.DataArray:
     """Join runs under their own member labels, by which an estimate finds its member, or else their names."""
-    from xforced.fields import is_member_dim
-
     dim = member_dim or next(
         (str(key) for key, own in runs[0].coords.items() if is_member_dim(own)), "member"
     )

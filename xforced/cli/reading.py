@@ -1,7 +1,5 @@
 """The options with which `xforced check` and `xforced summarise` read runs."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os
@@ -35,7 +33,7 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
     same = {name: getattr(args, name) for name in ("variable", "member_dim", "step", "scheduler")}
     return same | {
         "exclude": exclude,
-        "workers": args.workers or os.cpu_count() or 1,
+        "workers": args.workers or os.process_cpu_count() or 1,
         "progress": not args.quiet,
     }
 
@@ -45,5 +43,5 @@ def _names(item: str) -> list[str]:
         return [item]
     try:
         return [*json.loads(Path(item).read_bytes())["ExcludedVar"]]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f'{item} must be JSON such as {{"ExcludedVar": ["T", "Q"]}}.') from None

@@ -1,10 +1,9 @@
 """`xforced summarise PATH... -o SUMMARY.nc`."""
 
-from __future__ import annotations
-
 import argparse
 
 from xforced.cli import reading
+lazy from xforced.consistency import summarise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xforced.consistency import summarise
-
     path = summarise(args.trusted, args.output, overwrite=args.overwrite, **reading.options(args))
     if not args.quiet:
         print(f"Wrote {path}. Pass it to xforced check as --trusted.")

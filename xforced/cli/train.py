@@ -1,12 +1,12 @@
 """`xforced train`: train a model as a TOML file describes."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from pathlib import Path
 
 from xforced.errors import InputError
+lazy from xforced.train.config import read_config
+lazy from xforced.train.fitting import fit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xforced.train.config import read_config
-    from xforced.train.fitting import fit
-
     output, options = read_config(args.config)
     if output.suffix != ".safetensors":
         raise InputError(f"output must end in .safetensors, but it is {output.name!r}.")

@@ -1,7 +1,5 @@
 """Correct the local tests for their number, and put the input's labels back on them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -92,7 +90,7 @@ def label(
     """
     adjusted = np.maximum(exceedance(evidence[:, 0], evidence.max(axis=0)), p_value)
     shares = [finding.share_compared for finding in findings.values()]
-    found = {
+    found: dict[str, xr.Variable] = {
         "variable_p_value": xr.Variable("variable", adjusted, {"long_name": "corrected p-value"}),
         "share_compared": xr.Variable("variable", shares, {"long_name": "share of values in every run"}),
     }

@@ -1,7 +1,5 @@
 """One figure for a consistency test: the verdict, and where a variable differs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from functools import partial
 

@@ -1,15 +1,15 @@
 """The consistency test, from labelled runs to a labelled result."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
+lazy from distributed import Client
+lazy from sklearn.base import BaseEstimator
 
 from xforced.blas import one_blas_thread
 from xforced.consistency import diagnostics
@@ -29,10 +29,6 @@ from xforced.consistency.statistics.scan import Evidence, Scan
 from xforced.errors import InputError
 from xforced.fields import with_history
 from xforced.fields.regions import Regions
-
-if TYPE_CHECKING:
-    from distributed import Client
-    from sklearn.base import BaseEstimator
 
 DEFAULT_METHOD = "multiscale"
 FAST_PERMUTATIONS = 1999

@@ -1,7 +1,5 @@
 """Put a result into words, or into plain values for JSON."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

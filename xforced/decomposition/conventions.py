@@ -1,7 +1,5 @@
 """What the CF conventions ask of a result's axes and units."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

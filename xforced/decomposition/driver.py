@@ -1,7 +1,5 @@
 """Bring a driving temperature onto a record's years and members, as companions for its estimator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
@@ -28,7 +26,7 @@ from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.methods.driven.series import global_warming
 from xforced.results import Split
 
-Labelled = xr.DataArray | xr.Dataset
+type Labelled = xr.DataArray | xr.Dataset
 
 
 def driver_operands(
@@ -42,7 +40,7 @@ def driver_operands(
 
     Those two need whole years, since a season may warm quite otherwise.
     """
-    if not isinstance(driver, Labelled):
+    if not isinstance(driver, xr.DataArray | xr.Dataset):
         raise InputError(f"driver must be a DataArray or a Dataset, not a {type(driver).__name__}.")
     is_result = isinstance(driver, xr.Dataset) and set(Split._fields) <= set(driver.data_vars)
     try:

@@ -1,13 +1,12 @@
 """From a labelled field and its options to an estimator's arrays, and back to a labelled result."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy import torch
 
 from xforced import methods
 from xforced.decomposition.conventions import with_time_bounds
@@ -33,13 +32,9 @@ from xforced.fields.time.steps import MONTH, YEAR, SeasonLike, TimeStep
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.results import POOLED_ATTR, SEASON_ATTR, Split
 from xforced.uncertainty.seal import seal
+lazy from xforced.networks.registry import ModelLike
 
-if TYPE_CHECKING:
-    import torch
-
-    from xforced.networks.registry import ModelLike
-
-Labelled = xr.DataArray | xr.Dataset
+type Labelled = xr.DataArray | xr.Dataset
 
 MAX_YEARS = 5000
 MAX_VALUES = 1_200_000_000

@@ -1,7 +1,5 @@
 """The array side of a decomposition: one estimator call, then gaps, the baseline and the remainder."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -19,7 +17,7 @@ from xforced.uncertainty.errors import rebase_stderr
 
 MIN_YEARS = 30
 
-Companions = Mapping[str, np.ndarray]
+type Companions = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)

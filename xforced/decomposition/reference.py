@@ -1,7 +1,5 @@
 """Bring the reference of `scaled_ensemble` onto a record's years, grid and units."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import numpy as np

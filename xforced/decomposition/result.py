@@ -1,7 +1,5 @@
 """The Dataset that every method returns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any

@@ -1,7 +1,5 @@
 """Faults of a temperature record that only its values show."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.errors import InputError

@@ -1,7 +1,5 @@
 """Find the variable, and its latitude, longitude, time and bounds, among an object's labels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable
 from functools import cache, partial
@@ -13,7 +11,7 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields.values.units import parse_units
 
-Horizontal = Literal["latitude", "longitude"]
+type Horizontal = Literal["latitude", "longitude"]
 
 _NAMES = {
     "latitude": ("lat", "latitude", "lats", "nav_lat", "tlat", "clat", "xlat", "geolat", "latcell"),

@@ -1,7 +1,5 @@
 """A labelled array whose axes have been identified."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection, Hashable
 from functools import reduce

@@ -1,7 +1,5 @@
 """The one place where labels come off arrays for a function of plain records, and go back on."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

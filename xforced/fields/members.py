@@ -1,7 +1,5 @@
 """Which dimension of an ensemble counts its members."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from xforced.errors import InputError

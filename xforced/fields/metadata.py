@@ -1,7 +1,5 @@
 """Attributes that a result inherits from its input."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any

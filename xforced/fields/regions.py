@@ -1,7 +1,5 @@
 """Area weights for named regions, boxes and masks."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -30,8 +28,8 @@ class Box(NamedTuple):
     east: float = 180
 
 
-Region = str | Box | xr.DataArray
-Regions = Region | Sequence[Region] | Mapping[str, Region]
+type Region = str | Box | xr.DataArray
+type Regions = Region | Sequence[Region] | Mapping[str, Region]
 
 BOXES = {
     "globe": Box(),

@@ -1,7 +1,5 @@
 """Read arrays that live on disk or in dask without holding more of them than needed."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Collection, Hashable
@@ -9,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy import dask.array as da
+lazy from dask.base import get_scheduler
 
 CHUNK_BYTES = 2**26
 
@@ -17,7 +17,6 @@ def load_labels(variable: xr.Variable) -> np.ndarray:
     """The values of a coordinate or its bounds, read in this thread unless a cluster holds them."""
     if variable.chunks is None:
         return variable.values
-    from dask.base import get_scheduler
 
     # Only a client's arrays can hold its futures, which no other scheduler can read.
     client = getattr(get_scheduler(), "__self__", None)
@@ -33,7 +32,7 @@ def evenly_chunked(array: Any) -> Any:
 
 def useful_threads(nbytes: int) -> int:
     """How many threads to stream an array in memory with. Its bandwidth gives out beyond a few."""
-    return min(os.cpu_count() or 1, 4, 1 + nbytes // 2**25)
+    return min(os.process_cpu_count() or 1, 4, 1 + nbytes // 2**25)
 
 
 def empty_like(array: Any, dtype: Any = None) -> np.ndarray:
@@ -77,8 +76,6 @@ class _Slices:
 
 def chunk_as_stored(variable: xr.Variable, time_dim: Hashable, grid_dims: Collection[Hashable]) -> Any:
     """An array on disk as a dask array, one record a chunk, in pieces that are cheap to read."""
-    import dask.array as da
-
     stored, sizes = variable.encoding.get("preferred_chunks", {}), variable.sizes
     chunks = {dim: size if dim in grid_dims else stored.get(dim, 1) for dim, size in sizes.items()}
     if as_series := stored_as_series(variable, time_dim):

@@ -1,7 +1,5 @@
 """Estimators of the forced response: plain arrays in and out, behind one protocol."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from xforced.errors import InputError
@@ -15,6 +13,7 @@ from xforced.methods.classical.sn_patterns import SignalToNoisePatterns
 from xforced.methods.pooling import OnMean
 from xforced.methods.protocol import Estimate, Estimator, Method, Setting
 from xforced.methods.season_from_year import FromYear
+lazy from xforced.networks import registry
 
 __all__ = [
     "METHODS",
@@ -73,7 +72,6 @@ def pinned_model(model: Any) -> Any:
     """A small, picklable reference to one exact model, fetched now so that workers need not race for it."""
     if model is None:
         return None
-    from xforced.networks import registry
 
     return registry.resolve(model)
 

@@ -1,7 +1,5 @@
 """From an annual forced response to a monthly one whose seasonal cycle may change."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +39,7 @@ def to_months(
     calendar = _Calendar(days)
     series = _forced_series(annual.forced, area)
     slopes = _slopes(months, series)
-    shrunk, variance = zip(*map(_shrink, slopes.values, slopes.noise), strict=True)
+    shrunk, variance = zip(*map(_shrink, slopes.values, slopes.noise, strict=True), strict=True)
     coefficients, coefficient_variance = np.stack(shrunk), np.stack(variance)
 
     monthly_series = calendar.spread(series)

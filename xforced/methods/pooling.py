@@ -1,7 +1,5 @@
 """One forced response from all the members of an ensemble."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

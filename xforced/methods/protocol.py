@@ -1,17 +1,17 @@
 """What every estimator takes and returns: plain arrays, with no labels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+lazy import torch
 
-if TYPE_CHECKING:
-    import torch
+lazy from xforced.fields import Grid, Quantity
+lazy from xforced.networks.registry import Reference
 
-    from xforced.fields import Grid, Quantity
-    from xforced.networks.registry import Reference
+# An alias is evaluated only when asked for, so that defining `Setting` imports no torch.
+type Device = str | torch.device | None
+type PinnedModel = Reference | None
 
 
 class Estimate(NamedTuple):
@@ -30,8 +30,8 @@ class Setting(NamedTuple):
     quantity: Quantity
     given: frozenset[str] = frozenset()
     """The names of the options that the user gave."""
-    model: Reference | None = None
-    device: str | torch.device | None = None
+    model: PinnedModel = None
+    device: Device = None
     tuning: Mapping[str, float] = {}
     """A classical method's own settings."""
 

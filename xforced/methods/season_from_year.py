@@ -1,7 +1,5 @@
 """A season's forced response, from its own means and from the whole year's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

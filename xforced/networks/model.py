@@ -1,7 +1,5 @@
 """A trained network with all that is needed to use it, and the safetensors file that holds it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math
@@ -10,19 +8,17 @@ import pkgutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
+lazy import pandas as pd
+lazy import xarray as xr
 
 from xforced.errors import InputError
 from xforced.networks import tensorfile
 from xforced.results import SHAPE_ATTR, Shape
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from xforced.fields import Quantity
+lazy from xforced.fields import Quantity, conversion_factor
 
 FORMAT = tensorfile.Format("model", version=2)
 ARCHITECTURES = {
@@ -85,15 +81,11 @@ class Model:
     @property
     def history(self) -> xr.Dataset:
         """The training loss and the validation error by step: `model.history.validation.plot()`."""
-        import pandas as pd
-
         return pd.DataFrame(self._recorded("history")).set_index("step").astype(float).to_xarray()
 
     @property
     def scores(self) -> xr.Dataset:
         """Its skill beside the baselines' on the validation ensembles, as measured when training ended."""
-        import pandas as pd
-
         table = pd.DataFrame(self._recorded("scores"))
         return table.set_index(["ensemble", "estimator"]).astype(float).to_xarray()
 
@@ -104,8 +96,6 @@ class Model:
 
     def input_factor(self, quantity: Quantity) -> float:
         """What to multiply anomalies by before the network reads them. Refuses other variables and units."""
-        from xforced.fields import conversion_factor
-
         quantity.require(self.quantity)
         return conversion_factor(quantity.units, self.units) / self.scale
 

@@ -1,7 +1,5 @@
 """The 3D U-Net of Bône et al. (2024), which outputs the forced field directly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple

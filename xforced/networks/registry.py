@@ -1,7 +1,5 @@
 """Find a model by name, path, URL or DOI, check its hash, and load it once per process."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -35,7 +33,7 @@ class Reference:
     content: bytes | None = field(default=None, repr=False, compare=False)
 
 
-ModelLike = str | os.PathLike[str] | Model | Reference | None
+type ModelLike = str | os.PathLike[str] | Model | Reference | None
 
 
 def load(model: ModelLike = None, device: str | torch.device | None = None) -> Model:

@@ -1,7 +1,5 @@
 """Safetensors files with a versioned JSON header. Models and checkpoints are never unpickled."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A figure for whatever an analysis returned: series, maps, or numbers with their intervals."""
 
-from __future__ import annotations
-
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr

@@ -1,7 +1,5 @@
 """What the figures need from a decomposition and from a known truth."""
 
-from __future__ import annotations
-
 import numpy as np
 import xarray as xr
 

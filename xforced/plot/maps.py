@@ -1,7 +1,5 @@
 """Draw one map: on cartopy's Robinson projection where installed, and with no download."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -17,6 +15,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import KDTree
+lazy from cartopy.crs import PlateCarree, Robinson
 
 from xforced.errors import InputError
 from xforced.fields import Grid, read_field
@@ -36,8 +35,6 @@ def map_axes(figure: Figure | SubFigure, *position: Any, grid: Grid | None = Non
     They are centred on the date line if `grid` is a region that crosses it.
     """
     if find_spec("cartopy"):
-        from cartopy.crs import Robinson
-
         return figure.add_subplot(*position, projection=Robinson(0 if grid is None else _centre(grid)))
     return figure.add_subplot(*position)
 
@@ -163,7 +160,6 @@ def centred_limits(*fields: xr.DataArray) -> tuple[float, float]:
 def _on_the_globe(ax: Axes) -> dict[str, Any]:
     if not hasattr(ax, "projection"):
         return {}
-    from cartopy.crs import PlateCarree
 
     return {"transform": PlateCarree()}
 

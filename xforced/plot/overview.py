@@ -1,7 +1,5 @@
 """A whole decomposition in one figure."""
 
-from __future__ import annotations
-
 import matplotlib.pyplot as plt
 import xarray as xr
 from matplotlib.figure import Figure

@@ -1,7 +1,5 @@
 """Figures made of maps side by side."""
 
-from __future__ import annotations
-
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr

@@ -1,7 +1,5 @@
 """Line figures: regional series, and error against ensemble size."""
 
-from __future__ import annotations
-
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr

@@ -1,7 +1,5 @@
 """Scores of an estimated forced response against an ensemble, on plain arrays."""
 
-from __future__ import annotations
-
 from statistics import NormalDist
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Refuse estimates that have seen the members that score them, and so would look better than they are."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.errors import InputError

@@ -1,7 +1,5 @@
 """Line up estimates made anywhere with the ensemble that scores them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +11,7 @@ from xforced.fields import Field, anomalies, conversion_factor, is_member_dim, r
 from xforced.fields.time.steps import YEAR
 from xforced.results import POOLED_ATTR
 
-Estimates = xr.DataArray | xr.Dataset
+type Estimates = xr.DataArray | xr.Dataset
 MIN_SHARED_YEARS = 10
 
 
@@ -28,7 +26,7 @@ class Matched(NamedTuple):
 
 def match(members: Field, estimates: Estimates, member_dim: str) -> Matched:
     """Give the estimates the axes, units and member order of annual `members`, over the years both have."""
-    if not isinstance(estimates, Estimates):
+    if not isinstance(estimates, xr.DataArray | xr.Dataset):
         raise InputError(
             "Give the estimates as a DataArray or Dataset, or as a mapping from names to those. "
             f"Join a list of them with xr.concat(estimates, {member_dim!r})."

@@ -1,7 +1,5 @@
 """One pass over an ensemble and its estimates, giving the regional sums that every score is made from."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,14 +1,12 @@
 """Scores for labelled ensembles."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
+lazy import torch
 
 from xforced.decomposition import decompose
 from xforced.errors import InputError
@@ -20,11 +18,7 @@ from xforced.skill.core import score_arrays
 from xforced.skill.independence import require_own_records, require_possible
 from xforced.skill.matching import Estimates, Matched, match
 from xforced.skill.variables import EXTRA_DIMS, VARIABLES, describe
-
-if TYPE_CHECKING:
-    import torch
-
-    from xforced.networks.registry import ModelLike
+lazy from xforced.networks.registry import ModelLike
 
 FORCESMIP_PERIOD = (1980, 2022)
 MIN_TREND_YEARS = 30

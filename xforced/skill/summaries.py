@@ -1,7 +1,5 @@
 """Scores pooled over ensembles, binned by year, and laid out for reading."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The variables of a Dataset of scores."""
 
-from __future__ import annotations
-
 import xarray as xr
 
 # Each name's description, and the power of the field's units that it has.

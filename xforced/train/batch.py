@@ -1,7 +1,5 @@
 """What one training step sees."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """Ensembles as annual anomalies on the network's grid, prepared once on disk and read a window at a time."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -189,8 +187,8 @@ def _summarise(ensemble: Joined, layout: Layout, folder: Path, spans: list[np.nd
         )
     total.tofile(folder / "total.f32")
     count.tofile(folder / "count.f32")
-    summary = {"origins": origins, "variance": variance.reshape(grid.shape), "signatures": signatures}
-    np.savez(folder / "summary.npz", years=years, **summary)
+    variance = variance.reshape(grid.shape)
+    np.savez(folder / "summary.npz", years=years, origins=origins, variance=variance, signatures=signatures)
 
 
 def _require_distinct(ensemble: Joined, origins: np.ndarray) -> None:

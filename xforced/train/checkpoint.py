@@ -1,7 +1,5 @@
 """Everything that a training run needs to carry on exactly where it stopped."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Read the TOML file of `xforced train` into arguments for `fit`."""
 
-from __future__ import annotations
-
 import difflib
 import tomllib
 from collections.abc import Mapping
@@ -13,7 +11,7 @@ from xforced.errors import InputError
 from xforced.networks import registry
 from xforced.train.ensembles import Ensemble
 
-Kinds = Mapping[str, type | UnionType]
+type Kinds = Mapping[str, type | UnionType]
 
 KEYS: Kinds = {
     **dict.fromkeys(["ensembles", "validation", "drivers", "hold_out"], list | str),

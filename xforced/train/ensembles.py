@@ -1,14 +1,12 @@
 """Sort runs into ensembles, and continue each historical member with a scenario run."""
 
-from __future__ import annotations
-
 import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from xforced.archive.pieces import HISTORICAL, SCENARIO
 from xforced.errors import InputError
 from xforced.train.runs import MemberRun, Runs, read_runs
 
-Members = dict[str, list[MemberRun]]
+type Members = dict[str, list[MemberRun]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,7 @@ class Ensemble:
     member_dim: str | None = None
 
 
-Ensembles: TypeAlias = Runs | Ensemble | Sequence[Runs | Ensemble] | Mapping[str, Runs | Ensemble]
+type Ensembles = Runs | Ensemble | Sequence[Runs | Ensemble] | Mapping[str, Runs | Ensemble]
 
 
 @dataclass(frozen=True, eq=False)

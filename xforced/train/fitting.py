@@ -1,7 +1,5 @@
 """From a user's ensembles to a scored model."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence

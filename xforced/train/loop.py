@@ -1,14 +1,12 @@
 """The training loop: any network and sampler, on one device or under torch.distributed."""
 
-from __future__ import annotations
-
 import math
 import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -17,12 +15,11 @@ from tqdm.auto import tqdm
 from xforced.errors import InputError
 from xforced.networks.registry import require_device
 from xforced.train.checkpoint import Progress, State
+lazy from xforced.train.batch import Batch
+lazy from xforced.train.objective import loss
 
-if TYPE_CHECKING:
-    from xforced.train.batch import Batch
-
-Sampler = Callable[[int, torch.device], "Batch"]
-Objective = Callable[[Any, "Batch"], Tensor]
+type Sampler = Callable[[int, torch.device], Batch]
+type Objective = Callable[[Any, Batch], Tensor]
 
 GPU_STEPS_BETWEEN_SYNCS = 20
 # These only say when to validate, stop or save, so a resumed run may change them.
@@ -120,8 +117,6 @@ def train(
         The run's history and timings.
     """
     if objective is None:
-        from xforced.train.objective import loss
-
         objective = loss
     target = require_device(device)
     rank, world = rank_and_world()

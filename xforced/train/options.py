@@ -1,7 +1,5 @@
 """Check the options of `fit`, and fill in the defaults that depend on each other."""
 
-from __future__ import annotations
-
 import copy
 import math
 import numbers

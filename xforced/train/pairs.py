@@ -1,7 +1,5 @@
 """Noise-to-noise samples: one member as the input, and the mean of the other members as its target."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

@@ -1,12 +1,10 @@
 """The training choices of Bône et al. (2024): every ordered pair of a model's members, and an RMSE loss."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import permutations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +13,7 @@ from torch import Tensor
 from xforced.networks.basis_unet.layers import cell_area
 from xforced.networks.paper import PERIOD, REFERENCE_PERIOD, PaperOutput, PaperUNet
 from xforced.train.batch import Batch
-
-if TYPE_CHECKING:
-    from xforced.train.cache import Prepared
+lazy from xforced.train.cache import Prepared
 
 CONFIG: dict[str, Any] = {"period": PERIOD, "reference_period": REFERENCE_PERIOD}
 EPOCHS, BATCH_SIZE = 32, 8

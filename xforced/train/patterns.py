@@ -1,7 +1,5 @@
 """Learn the pattern that method="driven" leans on, from several models' change per degree of warming."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

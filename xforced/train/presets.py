@@ -1,7 +1,5 @@
 """How each architecture learns from prepared ensembles. `fit` does all that they share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

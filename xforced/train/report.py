@@ -1,7 +1,5 @@
 """What training tells its user."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from pathlib import Path

@@ -1,12 +1,9 @@
 """Split whatever a user passes into single runs, each labelled with its model, experiment and member."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import xarray as xr
 from dask.base import tokenize
@@ -17,8 +14,8 @@ from xforced.fields import Field, Quantity, find_member_dim, identify_quantity, 
 from xforced.fields.axes import field_names
 from xforced.fields.files.identity import Kind, variant_of
 
-Given: TypeAlias = xr.DataArray | xr.Dataset | str | os.PathLike[str]
-Runs: TypeAlias = Given | Sequence[Given] | Mapping[str, Given]
+type Given = xr.DataArray | xr.Dataset | str | os.PathLike[str]
+type Runs = Given | Sequence[Given] | Mapping[str, Given]
 
 
 @dataclass(frozen=True, eq=False)

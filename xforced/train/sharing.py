@@ -4,8 +4,6 @@ Runs get copied, branched and borrowed without a label to say so. Such members' 
 constant, so their changes from year to year are compared.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 PROJECTIONS = 8

@@ -1,7 +1,5 @@
 """Choose the data that training never fits, and score the network and the baselines on them."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections import Counter
@@ -32,7 +30,7 @@ MAX_YEARS = 500
 POOLED = "all"
 BASELINES = ("global_mean", "lfca", "lim", "lowpass", "polynomial")
 
-Estimator = Callable[[Batch, Example], Tensor]
+type Estimator = Callable[[Batch, Example], Tensor]
 
 
 @dataclass(frozen=True)

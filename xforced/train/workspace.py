@@ -1,7 +1,5 @@
 """The processes that train together, and the directory that they share."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """NASA's GISTEMP v4, fetched once and cached."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import zlib

@@ -1,7 +1,5 @@
 """A small made-up ensemble whose forced response is known exactly."""
 
-from __future__ import annotations
-
 import numpy as np
 import xarray as xr
 from scipy import ndimage, signal

@@ -1,7 +1,5 @@
 """Errors of fields, regional means and sums over time, given the modes, on plain arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

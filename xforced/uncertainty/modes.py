@@ -6,8 +6,6 @@ with g standard normal. Each year's row of `time` and each cell's column of `spa
 errors have exactly the standard error that the method reported. `Errors` adjusts this for cells with gaps.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import scipy
 

@@ -1,7 +1,5 @@
 """What a record says on its own, whatever the method's prior, on plain arrays whose last axis is the year."""
 
-from __future__ import annotations
-
 import numpy as np
 
 # The slowest fifth of the spectrum stands for the noise of a slow fit, within these numbers of cosines.

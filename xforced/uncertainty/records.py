@@ -1,7 +1,5 @@
 """A decomposition as plain arrays, one record at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass

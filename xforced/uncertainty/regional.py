@@ -1,7 +1,5 @@
 """The standard error of regional means, from a sample of their cells, on plain arrays."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.uncertainty.modes import sampled, space_modes, uniform_share, zero_gaps

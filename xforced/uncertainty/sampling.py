@@ -1,7 +1,5 @@
 """Draws from the error model, for a labelled decomposition."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from functools import partial
 

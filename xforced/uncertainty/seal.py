@@ -4,8 +4,6 @@ xarray adds, subtracts and averages `forced_stderr` with the rest, which makes n
 steps it is rounded to a fine ladder of ratios. Only rescaling and selecting leave it on a ladder.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.errors import InputError

@@ -3,12 +3,11 @@
 The boxes depend on the grid alone. Averaging a run sees no other run, so the p-value stays exact.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from xforced.consistency.inputs.layout import RunLayout
 from xforced.fields import Grid
@@ -34,8 +33,6 @@ class Boxes:
     @classmethod
     def of(cls, layout: RunLayout, count: int) -> Boxes:
         """`count` compact boxes with equally many cells. Cells with no position are taken in order."""
-        from scipy.spatial import KDTree
-
         cells, grid = layout.shape[2], layout.grid
         index = np.arange(cells) * count // cells
         if grid is None:

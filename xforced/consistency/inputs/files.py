@@ -1,7 +1,5 @@
 """Which files are one run, learnt from as few of them as will tell."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager

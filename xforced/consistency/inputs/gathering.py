@@ -1,17 +1,16 @@
 """From the runs, files or summary that the user gave to each variable's values in all runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+lazy from distributed import Client
 
 from xforced.cluster import connect
 from xforced.consistency.inputs import pycect, sources, summary
@@ -23,10 +22,7 @@ from xforced.errors import InputError
 from xforced.fields import expand_paths
 from xforced.fields.files.identity import require_one_kind
 
-if TYPE_CHECKING:
-    from distributed import Client
-
-Side = list[Source | RunFiles]
+type Side = list[Source | RunFiles]
 FILES_PER_WORKER = 50  # fewer are read sooner than a process starts
 
 

@@ -1,7 +1,5 @@
 """Which axes a variable has, and whether two runs have the same ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """PyCECT's summary files, and the global means that they hold."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path

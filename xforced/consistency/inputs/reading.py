@@ -1,16 +1,15 @@
 """Read each run once, here or over dask, and keep what the test needs of it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
+lazy from distributed import Client
 
 from xforced.cluster import NETCDF_LOCK
 from xforced.consistency.inputs.boxes import Boxes
@@ -19,9 +18,6 @@ from xforced.consistency.inputs.layout import RunLayout, require_same_units
 from xforced.consistency.inputs.sources import Opener, Source
 from xforced.errors import InputError
 from xforced.fields.files.identity import Kind, kinds_in
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 CHUNK_VALUES = 2**22  # read at a time, unless one run has more
 BATCH_CELLS = 2**22  # of the variables read together, whose mean maps are then in memory

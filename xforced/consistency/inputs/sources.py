@@ -1,13 +1,10 @@
 """Find the runs and the variables in what the user gave."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import pandas as pd
 import xarray as xr
@@ -19,8 +16,9 @@ from xforced.fields import axes, expand_paths, is_member_dim
 from xforced.fields.field import as_plain_numbers, merge_expver
 
 NUMERIC = "fiub"
-Given: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame | str | os.PathLike
-Runs: TypeAlias = Given | Sequence[Given]
+type Given = xr.DataArray | xr.Dataset | pd.DataFrame | str | os.PathLike
+_GIVEN = (xr.DataArray, xr.Dataset, pd.DataFrame, str, os.PathLike)
+type Runs = Given | Sequence[Given]
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,8 +170,8 @@ def _from_table(table: pd.DataFrame, title: str) -> xr.Dataset:
 
 def listed(runs: Runs) -> list[Given]:
     """What the user gave for one side, as a list."""
-    given = [runs] if isinstance(runs, Given) else runs
-    if not (isinstance(given, Sequence) and given and all(isinstance(obj, Given) for obj in given)):
+    given = [runs] if isinstance(runs, _GIVEN) else runs
+    if not (isinstance(given, Sequence) and given and all(isinstance(obj, _GIVEN) for obj in given)):
         raise InputError(
             "Give each set of runs as a DataArray, a Dataset, a DataFrame, a path or a list of them."
         )

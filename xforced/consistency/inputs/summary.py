@@ -6,8 +6,6 @@ level, step and box) and `mean_n` (flattened level and cell), and the boxes of l
 and `area_n` (cell).
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence

@@ -5,15 +5,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import dask
+lazy from sklearn.base import clone
+lazy from sklearn.ensemble import ExtraTreesClassifier
+lazy from sklearn.model_selection import cross_val_predict
 
 from xforced.consistency.refitted import features
 from xforced.consistency.refitted.pca import Rule
 from xforced.consistency.statistics.layers import Layer
 from xforced.errors import InputError
+lazy from xforced.consistency.refitted import networks
 
 REFITS_PER_TASK = 10
 
-Statistic = Callable[[np.ndarray, np.ndarray], float]
+type Statistic = Callable[[np.ndarray, np.ndarray], float]
 
 
 class Refitted(NamedTuple):
@@ -63,8 +68,6 @@ def find_method(method: Any) -> Refitted:
 
 def refit(method: Any, inputs: np.ndarray, labellings: np.ndarray, seed: int) -> np.ndarray:
     """The statistic of each labelling, for a name in `METHODS`, a `Rule` or a scikit-learn classifier."""
-    import dask
-
     inputs, labellings = _in_canonical_order(inputs, labellings)
     statistic, shared = dask.delayed(_statistic(method, inputs, seed)), dask.delayed(inputs)
     batches = np.array_split(labellings, -(-len(labellings) // REFITS_PER_TASK))
@@ -97,8 +100,6 @@ def _statistic(method: Any, inputs: np.ndarray, seed: int) -> Statistic:
     elif method == "trees":
         statistic = partial(_forest_statistic, seed)
     else:
-        from xforced.consistency.refitted import networks
-
         statistic = partial(networks.fitted_statistic, networks.build(method, inputs, seed))
     return partial(_either_way, statistic)
 
@@ -109,8 +110,6 @@ def _either_way(statistic: Statistic, inputs: np.ndarray, is_test: np.ndarray) -
 
 
 def _forest(seed: int) -> Any:
-    from sklearn.ensemble import ExtraTreesClassifier
-
     # Trees of one random cut cannot learn the labels by heart, so the fit in sample tells.
     return ExtraTreesClassifier(n_estimators=20, max_depth=1, max_features=0.3, random_state=seed)
 
@@ -121,8 +120,6 @@ def _forest_statistic(seed: int, inputs: np.ndarray, is_test: np.ndarray) -> flo
 
 
 def _seeded(classifier: Any, seed: int) -> Any:
-    from sklearn.base import clone
-
     params = classifier.get_params()
     unset = [name for name, value in params.items() if name.endswith("random_state") and value is None]
     return clone(classifier).set_params(**dict.fromkeys(unset, seed))
@@ -134,9 +131,6 @@ def _held_out_score(classifier: Any, inputs: np.ndarray, is_test: np.ndarray) ->
     An arbitrary classifier may fit every labelling perfectly, so its fit in sample says nothing.
     A side with one run leaves none to hold out, and is scored in sample all the same.
     """
-    from sklearn.base import clone
-    from sklearn.model_selection import cross_val_predict
-
     labels = is_test.astype(int)
     response = next(
         name for name in ("decision_function", "predict_proba", "predict") if hasattr(classifier, name)

@@ -19,7 +19,7 @@ from xforced.fields import Grid
 MIN_STEPS_FOR_VARIANCE = 4
 CACHED_VALUES = 2**18  # of the runs worked on together
 
-Places = Grid | Boxes | None
+type Places = Grid | Boxes | None
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _require_overlap(name: str, chunks: list[np.ndarray], run_names: Sequence[st
     if sizes.any() and np.isnan(total).all():
         raise InputError(
             f"No value of {name!r} is present in every run. Leave out the runs with the most gaps, "
-            f"starting with {run_names[sizes.argmin()]}."
+            f"starting with {run_names[int(sizes.argmin())]}."
         )
     return sizes.max()
 

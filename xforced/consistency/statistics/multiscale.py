@@ -52,14 +52,14 @@ class ViewFit:
             self.features, self.kernel = self.features[:, :0].copy(), self._whole_kernel()
 
     @classmethod
-    def of(cls, view: View, contrast: Contrasts) -> "ViewFit":
+    def of(cls, view: View, contrast: Contrasts) -> ViewFit:
         features, rank = (
             view.features / max(view.features.shape[1], 1) ** 0.5,
             view.features.any(axis=0).sum(),
         )
         return cls(features, None, int(rank), contrast.strongest(view.features), view.weight)
 
-    def __add__(self, other: "ViewFit") -> "ViewFit":
+    def __add__(self, other: ViewFit) -> ViewFit:
         kernels = [fit.kernel for fit in (self, other) if fit.kernel is not None]
         features, kernel = (
             np.hstack([self.features, other.features]),

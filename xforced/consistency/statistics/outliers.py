@@ -4,8 +4,6 @@ Relabelling cannot convict one of three test runs among 33: one labelling in ele
 So these limits assume tails that are not wild, and are far enough out to add next to no false alarms.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Changes that keep each variable within its spread, but break the relations between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Which member a run is, and which runs share one forced response."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple

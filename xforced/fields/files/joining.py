@@ -1,7 +1,5 @@
 """Join the pieces of one run, after checking that they belong together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 

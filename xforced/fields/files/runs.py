@@ -1,7 +1,5 @@
 """Open the files of one run as one record."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Hashable, Iterable
@@ -12,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy import netCDF4
 
 from xforced.errors import InputError
 from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates, with_true_coordinates
@@ -23,7 +22,7 @@ from xforced.fields.time.dates import GREGORIAN, calendar_of
 from xforced.fields.time.timeaxis import with_stamp_note
 from xforced.fields.values.possible import ANYTHING, VALID_ATTRS, Possible, valid_range
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _OTHER_FORMATS = {
     b"PK": "a zip archive, whatever its name. Unzip it first",
@@ -98,8 +97,6 @@ def _open(path: Path) -> xr.Dataset:
 
 def _require_netcdf(path: Path) -> None:
     """The NetCDF library names no other format, and reads the missing end of a classic file as zeros."""
-    import netCDF4
-
     with path.open("rb") as file:
         signature = file.read(4)
     for start, advice in _OTHER_FORMATS.items():

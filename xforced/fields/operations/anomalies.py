@@ -1,7 +1,5 @@
 """Annual, seasonal and monthly anomalies of a labelled field."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Hashable
 from typing import Any

@@ -1,7 +1,5 @@
 """Move values to another grid."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy import dask
+lazy import dask.array as da
 
 from xforced.errors import InputError
 from xforced.fields.field import read_field
@@ -141,9 +141,6 @@ class _Mover:
 
 
 def _move_chunks(array: Any, move: Any, old: Grid, new: Grid, dtype: Any) -> Any:
-    import dask
-    import dask.array as da
-
     leading = tuple(range(array.ndim - len(old.dims)))
     spatial = tuple(range(len(leading), array.ndim))
     # Whole maps are needed, and the result may be far finer, so the other axes may have to be cut.

@@ -1,7 +1,5 @@
 """The cells along one axis of a latitude-longitude grid."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

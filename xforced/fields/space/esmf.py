@@ -3,8 +3,6 @@
 Every such grid goes to ESMF as a mesh of triangles, so halos, folds and poles need no cases of their own.
 """
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 
@@ -25,7 +23,7 @@ def find_backend(source: Grid, target: Grid) -> Any:
     except ImportError:
         raise InputError(
             f"{target if source.rectilinear else source} is curvilinear or unstructured, which needs xESMF. "
-            "Install it with: conda install -c conda-forge xesmf"
+            "Install it with: conda install -c conda-forge esmpy && pip install xesmf"
         ) from None
     return backend
 

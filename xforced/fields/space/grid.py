@@ -1,7 +1,5 @@
 """A horizontal grid: where its cells are and how much each weighs."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, fields

@@ -1,8 +1,7 @@
 """Geometry of curvilinear and unstructured grids, on the unit sphere."""
 
-from __future__ import annotations
-
 import numpy as np
+lazy from scipy.spatial import ConvexHull, KDTree
 
 _OUTSIZE, _NEIGHBOURS = 3.0, 9
 
@@ -34,8 +33,6 @@ def signed_areas(corners: np.ndarray) -> np.ndarray:
 
 def triangles(points: np.ndarray) -> np.ndarray:
     """The Delaunay triangles of distinct points (n, 3), anticlockwise, less those that span holes."""
-    from scipy.spatial import ConvexHull, KDTree
-
     hull = ConvexHull(points)
     faces = hull.simplices[hull.equations[:, 3] < -0.5]  # the rest close a regional grid from behind
     longest = np.linalg.norm(points[faces] - points[np.roll(faces, 1, axis=1)], axis=-1).max(axis=1)
@@ -63,8 +60,6 @@ def cell_areas(points: np.ndarray, corners: np.ndarray | None) -> np.ndarray:
 
 def sound_corners(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """Corners (cell, corner, 3), shrunk to the centre in cells where some lie far beyond its neighbours."""
-    from scipy.spatial import KDTree
-
     flat = points.reshape(-1, 3)
     radius = np.linalg.norm(corners - flat[:, None], axis=2).max(axis=1)
     placed = np.flatnonzero(np.isfinite(flat).all(axis=1))

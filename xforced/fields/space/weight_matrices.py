@@ -1,18 +1,16 @@
 """Sparse matrices that carry values from one grid to another."""
 
-from __future__ import annotations
-
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy from scipy import sparse
+lazy from scipy.sparse import csr_array
 
 from xforced.errors import InputError
 from xforced.fields.space.cells import TOLERANCE, Cells
 from xforced.fields.space.grid import Grid
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+lazy from xforced.fields.space import esmf
 
 _HALF = 0.499
 
@@ -31,8 +29,6 @@ def weights(source: Grid, target: Grid, method: str = "bilinear") -> csr_array:
 
 def build_weights(source: Grid, target: Grid, method: str) -> csr_array:
     """What `weights` gives, without keeping it."""
-    from scipy import sparse
-
     if source.rectilinear and target.rectilinear:
         rows, columns, outside = factors(source, target, method)
         matrix = sparse.diags_array(1.0 - outside.ravel()) @ sparse.kron(rows, columns, format="csr")
@@ -48,10 +44,6 @@ def build_weights(source: Grid, target: Grid, method: str) -> csr_array:
 
 def _irregular(source: Grid, target: Grid, method: str) -> csr_array:
     """Weights whose rows sum to the share of each target cell that is covered."""
-    from scipy import sparse
-
-    from xforced.fields.space import esmf
-
     backend = esmf.find_backend(source, target)
     if method == "bilinear":
         return esmf.linear(backend, source, target)
@@ -101,8 +93,6 @@ def _checked(method: str) -> str:
 
 def _normalised(matrix: csr_array, least: float) -> csr_array:
     """Rows scaled to sum to 1, or emptied if they sum to under `least`."""
-    from scipy import sparse
-
     covered = matrix.sum(axis=1)
     scaled = sparse.csr_array(sparse.diags_array((covered >= least) / covered.clip(least)) @ matrix)
     scaled.eliminate_zeros()  # a zero weight would still spread a gap
@@ -128,8 +118,6 @@ def _neighbours(cells: Cells, points: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _from_rows(values: np.ndarray, columns: np.ndarray, width: int) -> csr_array:
-    from scipy import sparse
-
     starts = np.arange(0, values.size + 1, values[0].size)
     return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(len(values), width))
 
@@ -148,8 +136,6 @@ def _bilinear(source: Grid, target: Grid) -> csr_array:
 
 def _overlap(source: Grid, target: Grid, axis: int) -> csr_array:
     """The share of each target row or column that lies in each of the source's."""
-    from scipy import sparse
-
     old, new = source.axes[axis], target.axes[axis]
     measure = (lambda degrees: degrees) if axis else (lambda degrees: np.sin(np.radians(degrees)))
     shares = np.zeros((new.centre.size, source.shape[axis]))

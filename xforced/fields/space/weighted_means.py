@@ -1,20 +1,14 @@
 """Apply regridding weights to plain arrays that have gaps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from xforced.fields.time.averaging import present, zeroed
 from xforced.fields.values.possible import ANYTHING, Possible
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-    from xforced.fields.space.weight_matrices import AxisWeights
+lazy from xforced.fields.space.weight_matrices import AxisWeights
 
 
 def apply_weights(

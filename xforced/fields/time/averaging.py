@@ -3,14 +3,13 @@
 Annual means take one pass over the data, a year at a time, so a record never has to fit in memory.
 """
 
-from __future__ import annotations
-
 import operator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
+lazy import dask.array as da
 
 from xforced.fields.storage import empty_like
 
@@ -49,8 +48,6 @@ def _rechunk_whole(array: Any, labels: np.ndarray) -> tuple[Any, tuple[int, ...]
 
 
 def _along_time(labels: np.ndarray, array: Any) -> Any:
-    import dask.array as da
-
     return da.from_array(labels, chunks=array.chunks[:1])
 
 
@@ -65,7 +62,6 @@ def monthly_means(values: Any, slots: np.ndarray, needed: np.ndarray) -> Any:
             total = steps.sum(axis=0, dtype=np.float64, where=True if known.all() else known)
             means[month] = np.where(count >= needed[run.start], total / count.clip(1), np.nan)
         return means
-    import dask.array as da
 
     values, months = _rechunk_whole(values, slots)
     axes = tuple(range(values.ndim))
@@ -138,7 +134,6 @@ def annual_means(values: Any, slots: np.ndarray, lengths: np.ndarray, threads: i
     if not hasattr(values, "dask"):
         sums, bits, totals = _sum_years(values, slots, step_weights, threads)
         return _fill_years(sums, bits, totals, weights)
-    import dask.array as da
 
     values, years = _rechunk_whole(values, slots // 12)
     axes = tuple(range(values.ndim))

@@ -1,12 +1,11 @@
 """Turn every way of writing time into one: months since the start of year 0, with a fraction."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+lazy import cftime
 
 from xforced.errors import InputError
 
@@ -56,8 +55,6 @@ def date_positions(dates: np.ndarray) -> np.ndarray:
 
 def dates_at(positions: np.ndarray, calendar: str) -> np.ndarray:
     """Fractional months as cftime dates, to the hour."""
-    import cftime
-
     months = np.floor(positions).astype(int)
     hours = np.floor((positions - months) * month_lengths(months, calendar) * 24 + 1e-3).astype(int)
     year_zero = bool(months.min() < 12) or None
@@ -90,7 +87,6 @@ def zone_minutes(units: str) -> int:
 
 def decode(numbers: np.ndarray, units: str, calendar: str) -> np.ndarray:
     """Numbers in units of "<unit> since <date>" as cftime dates, in their own time zone."""
-    import cftime
 
     units = _ZONE.sub("", units.strip())
     calendar = _CALENDARS.get(calendar.lower(), calendar.lower())

@@ -1,7 +1,5 @@
 """Periods of whole years, as users give them."""
 
-from __future__ import annotations
-
 import numbers
 import re
 from collections.abc import Sequence
@@ -11,7 +9,7 @@ from typing import cast
 from xforced.errors import InputError
 
 # A first and a last year, or dates in them. An end that is None is the record's.
-Period = Sequence[int | str | date | None] | slice
+type Period = Sequence[int | str | date | None] | slice
 
 
 def period_ends(period: Period, record: tuple[int, int], name: str = "A period") -> tuple[int, int]:
@@ -22,7 +20,7 @@ def period_ends(period: Period, record: tuple[int, int], name: str = "A period")
             own if end is None else int(float(re.split(r"(?<=\d)-", str(end))[0]))
             for end, own in zip(ends, record, strict=True)
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"{name} must be a first and a last year, such as (1998, 2012), not {period!r}."
         ) from None

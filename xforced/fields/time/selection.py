@@ -1,7 +1,5 @@
 """Which of a record's steps make up each whole year or season."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

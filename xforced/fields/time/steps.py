@@ -1,7 +1,5 @@
 """The time step of a result: years, one season a year, or months."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from xforced.errors import InputError
 
-SeasonLike = str | int | Sequence[int]
+type SeasonLike = str | int | Sequence[int]
 
 _INITIALS = "JFMAMJJASOND"
 _NAMES = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")

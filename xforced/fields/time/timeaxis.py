@@ -1,7 +1,5 @@
 """Which year and month each step of a record belongs to."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -17,7 +15,7 @@ from xforced.fields.storage import load_labels
 from xforced.fields.time import dates
 from xforced.fields.time.steps import TimeStep
 
-Step = Literal["year", "month", "day", "other"]
+type Step = Literal["year", "month", "day", "other"]
 
 _DAY = 1 / 30  # in months
 _SHORTFALL = 0.5  # in months

@@ -1,7 +1,5 @@
 """Values that cannot be data, such as marks of a gap that a file does not declare."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What physical quantity a field holds, judged from its labels alone."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The spellings of common units, and exact conversions between them."""
 
-from __future__ import annotations
-
 import re
 
 from xforced.errors import InputError

@@ -1,18 +1,14 @@
 """What the classical estimators share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from xforced.methods.numerics.regression import Fit, regress
 from xforced.methods.protocol import Estimate, Setting
-
-if TYPE_CHECKING:
-    from xforced.fields import Quantity
+lazy from xforced.fields import Quantity
 
 
 class EachRecord:

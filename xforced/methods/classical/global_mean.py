@@ -1,7 +1,5 @@
 """Regression on the record's own smoothed global mean."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.forcing import volcanic_response

@@ -1,7 +1,5 @@
 """Low-frequency component analysis (Wills et al. 2018)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The least damped mode of a linear inverse model (Frankignoul et al. 2017)."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.errors import InputError

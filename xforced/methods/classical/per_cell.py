@@ -1,7 +1,5 @@
 """Methods that look at one cell at a time."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

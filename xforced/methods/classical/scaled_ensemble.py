@@ -1,7 +1,5 @@
 """A reference ensemble mean, scaled to the record (Frankcombe et al. 2015)."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.errors import InputError

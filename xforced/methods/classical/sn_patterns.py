@@ -1,7 +1,5 @@
 """Signal-to-noise maximising patterns of an ensemble (Wills et al. 2020)."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy
 

@@ -1,11 +1,8 @@
 """Regress each cell on series that follow the warming, and shrink the maps by the record's own noise."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,9 +17,8 @@ from xforced.methods.driven.shrinkage import Belief, shrink
 from xforced.methods.numerics.regression import mean_present
 from xforced.methods.protocol import Estimate, Setting
 from xforced.results import SHAPE_ATTR
-
-if TYPE_CHECKING:
-    from xforced.networks.registry import Reference
+lazy from xforced.networks import registry
+lazy from xforced.networks.registry import Reference
 
 # With no pattern: the change per K to expect, over the standard deviation of slow noise.
 USUAL_SENSITIVITY = 0.4
@@ -47,8 +43,6 @@ def build(setting: Setting) -> Driven:
     """Bind the user's model, or else the shipped pattern for the quantity if there is one."""
     model, attrs = setting.model, {"method": "driven", SHAPE_ATTR: json.dumps(ERROR_SHAPE, sort_keys=True)}
     if model is not None or (name := choose_model(setting.grid, setting.quantity)):
-        from xforced.networks import registry
-
         model = model or registry.resolve(name)
         attrs |= registry.load(model).attrs
     load_prior(model, setting.grid, setting.quantity)  # refuses now, not inside a dask task

@@ -1,7 +1,5 @@
 """Regress every cell on the basis, and sample the noise that this lets in."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

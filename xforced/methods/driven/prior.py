@@ -1,11 +1,8 @@
 """What to expect of a variable per degree of global warming, before its record is read."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +11,8 @@ from xforced.errors import InputError
 from xforced.fields import Grid, Quantity, conversion_factor
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.fields.values.units import parse_units
-
-if TYPE_CHECKING:
-    from xforced.networks.registry import Reference
+lazy from xforced.networks import registry
+lazy from xforced.networks.registry import Reference
 
 # A temperature series whose place is unknown, in K per K. Most such series are of land.
 UNPLACED_WARMING, UNPLACED_SPREAD = 1.2, 0.4
@@ -63,7 +59,6 @@ def load_prior(model: Reference | None, grid: Grid, quantity: Quantity) -> Prior
             return None
         maps = np.array([[UNPLACED_WARMING, UNPLACED_SPREAD]], np.float32)
         return Prior(maps * conversion_factor("K", quantity.units))
-    from xforced.networks import registry
 
     loaded = registry.load(model)
     if "driver" not in loaded.inputs:

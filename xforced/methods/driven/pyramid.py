@@ -1,7 +1,5 @@
 """Split maps on any grid into bands of ever larger scale."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple

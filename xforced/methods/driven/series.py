@@ -1,7 +1,5 @@
 """The time series that a forced change can follow, from a driver's warming or from the dates alone."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Keep of each map what stands above its noise, scale by scale and place by place."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

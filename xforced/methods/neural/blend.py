@@ -1,18 +1,13 @@
 """Blend a network with the regression baseline, which steadies one that was trained on little data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xforced.methods.classical.global_mean import GlobalMean
 from xforced.methods.protocol import Estimate, Estimator
-
-if TYPE_CHECKING:
-    from xforced.fields import Grid, Quantity
+lazy from xforced.fields import Grid, Quantity
 
 
 def with_regression(

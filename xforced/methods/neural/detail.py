@@ -1,7 +1,5 @@
 """Between a record's own grid and the network's coarse one, without losing the record's fine detail."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,7 +18,7 @@ NEIGHBOURHOOD_CELLS = 2
 LEADING_THRESHOLD, MINOR_THRESHOLD = 1.3, 2.5
 
 # Series (k, year) and their maps (k, coarse cell).
-Product = tuple[np.ndarray, np.ndarray]
+type Product = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """The method of Bône et al. (2024) as an estimator: its output, interpolated to the record's grid."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,10 +1,7 @@
 """The network as an estimator: it works at 5°, and the record's finer detail is added to its maps."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,9 +16,7 @@ from xforced.methods.neural.domain import MAX_CELL_DEGREES, spans_globe, suits_n
 from xforced.methods.neural.threads import shared_cores
 from xforced.methods.protocol import Estimate, Estimator, Setting
 from xforced.networks import registry
-
-if TYPE_CHECKING:
-    from xforced.networks.registry import Reference
+lazy from xforced.networks.registry import Reference
 
 # Bounds the memory of one pass. A CPU gains nothing from more than a few records.
 YEARS_PER_PASS = {"cpu": 400, "gpu": 8000}

@@ -1,10 +1,9 @@
 """Area-weighted principal components."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
+lazy from sklearn.utils.extmath import randomized_svd
 
 from xforced.methods.numerics.gaps import fill_gaps
 
@@ -43,8 +42,6 @@ def leading_series(matrix: np.ndarray, share: float) -> np.ndarray:
     rows, columns = matrix.shape
     matrix /= max(matrix.max(), -matrix.min()) or 1  # squares of small units would underflow in float32
     if min(rows, columns) > _MAX_EXACT_SIZE:
-        from sklearn.utils.extmath import randomized_svd
-
         vectors, singular, _ = randomized_svd(matrix, _MAX_COMPONENTS, n_iter=3, random_state=0)
         variances = singular**2
     else:

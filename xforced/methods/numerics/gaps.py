@@ -1,7 +1,5 @@
 """Area means and complete fields from records whose coverage changes in time."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xforced.methods.numerics.offsets import cell_offsets

@@ -1,7 +1,5 @@
 """Put cells on one reference, when each is centred on the steps that it has."""
 
-from __future__ import annotations
-
 import numpy as np
 
 _MAX_SWEEPS = 200

@@ -1,7 +1,5 @@
 """Least squares of every cell on the same time series, over the years each cell has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A cubic smoothing spline, written as a ridge regression so that it handles gaps like any other."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import numpy as np
