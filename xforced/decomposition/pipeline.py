@@ -31,7 +31,6 @@ from xforced.fields.time.periods import Period
 from xforced.fields.time.steps import MONTH, YEAR, SeasonLike, TimeStep
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.results import POOLED_ATTR, SEASON_ATTR, Split
-from xforced.uncertainty.seal import seal
 lazy from xforced.networks.registry import ModelLike
 
 type Labelled = xr.DataArray | xr.Dataset
@@ -213,9 +212,7 @@ def _split(splitter: Splitter, names: tuple[str, ...], days: np.ndarray | None, 
         split = splitter.annual(records, companions)
     else:
         split = splitter.monthly(records, months.reshape(len(records), *days.shape, -1), days, companions)
-    split = Split(*(part.reshape(len(records), -1, records.shape[-1]) for part in split))
-    seal(split.forced_stderr)
-    return split
+    return Split(*(part.reshape(len(records), -1, records.shape[-1]) for part in split))
 
 
 def _renamed(variable: xr.Variable, old: Hashable, new: Hashable) -> xr.Variable:
