@@ -1,10 +1,14 @@
-"""Find the variable, and its latitude, longitude, time and bounds, among an object's labels."""
+"""Find the variable, and its latitude, longitude, time and bounds, among an object's labels.
+
+cf-xarray reads what CF's attributes declare. The lists of names here are for files that are not CF.
+"""
 
 import re
 from collections.abc import Hashable, Iterable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Literal
 
+import cf_xarray  # noqa: F401  (registers .cf)
 import numpy as np
 import xarray as xr
 
@@ -14,29 +18,11 @@ from xforced.fields.values.units import parse_units
 type Horizontal = Literal["latitude", "longitude"]
 
 _NAMES = {
-    "latitude": ("lat", "latitude", "lats", "nav_lat", "tlat", "clat", "xlat", "geolat", "latcell"),
-    "longitude": (
-        "lon",
-        "longitude",
-        "lons",
-        "long",
-        "nav_lon",
-        "tlong",
-        "tlon",
-        "clon",
-        "xlong",
-        "geolon",
-        "loncell",
-    ),
+    "latitude": {"lat", "latitude", "lats", "nav_lat", "tlat", "clat", "xlat", "geolat", "latcell"},
+    "longitude": {"lon", "longitude", "lons", "nav_lon", "tlon", "clon", "xlong", "geolon", "loncell"}
+    | {"long", "tlong"},
 }
-_UNITS = {  # the spellings that CF allows
-    axis: {
-        stem + end
-        for stem in ("degree", "degrees")
-        for end in (f"_{way}", f"_{way[0].upper()}", way[0].upper())
-    }
-    for axis, way in (("latitude", "north"), ("longitude", "east"))
-}
+_CF_ATTRS = ("standard_name", "long_name", "units", "axis", "positive", "_CoordinateAxisType")
 _TIME_NAMES = ("time", "year", "years", "valid_time", "date", "t", "time_counter")
 _VERTICAL_NAMES = (
     r"p?lev(el)?s?|pressure(_level)?|isobaricinhpa|height|altitude|depth[tuvw]?|olevel|z|zlev|z_t"
@@ -48,17 +34,27 @@ _MEMBER_NAMES = {
 _NOT_GEOGRAPHIC = ("grid_", "projection_")
 
 
+def _declared(variable: xr.Variable | xr.DataArray) -> frozenset[str]:
+    """What CF's attributes make of a variable, such as "latitude", "vertical", "Y" or "T"."""
+    attrs = variable.attrs
+    return _cf_keys(tuple((key, attrs[key]) for key in _CF_ATTRS if isinstance(attrs.get(key), str)))
+
+
+@lru_cache(maxsize=4096)
+def _cf_keys(attrs: tuple[tuple[str, str], ...]) -> frozenset[str]:
+    # cf-xarray looks only at coordinates, and files keep positions among their data variables too.
+    cf = xr.Dataset(coords={"label": ((), 0, dict(attrs))}).cf
+    return frozenset([*cf.coordinates, *cf.axes])
+
+
 def _is_horizontal(name: Hashable, variable: xr.Variable, axis: Horizontal) -> bool:
-    attrs = {key: value for key, value in variable.attrs.items() if isinstance(value, str)}
-    if attrs.get("standard_name", "").startswith(_NOT_GEOGRAPHIC) or "rotated" in attrs.get("long_name", ""):
+    standard_name, long_name, units = (str(variable.attrs.get(key, "")) for key in _CF_ATTRS[:3])
+    if standard_name.startswith(_NOT_GEOGRAPHIC) or "rotated" in long_name:
         return False
-    return (
-        str(name).lower() in _NAMES[axis]
-        or axis in (attrs.get("standard_name"), attrs.get("long_name"))
-        or attrs.get("units") in _UNITS[axis]
-        or attrs.get("_CoordinateAxisType") == axis[:3].title()
-        or (attrs.get("axis") == "YX"[axis == "longitude"] and attrs.get("units", "").startswith("degree"))
-    )
+    if str(name).lower() in _NAMES[axis]:
+        return True
+    declared = _declared(variable)
+    return axis in declared or (("X" if axis == "longitude" else "Y") in declared and "degree" in units)
 
 
 def find_horizontal(
@@ -109,8 +105,7 @@ def is_member_dim(coord: xr.DataArray) -> bool:
 def is_vertical(coord: xr.DataArray) -> bool:
     """Whether a coordinate gives height, depth or pressure."""
     return (
-        coord.attrs.get("axis") == "Z"
-        or "positive" in coord.attrs
+        bool(_declared(coord) & {"Z", "vertical"})
         or parse_units(coord.attrs.get("units", ""))[1] == "pressure"
         or re.fullmatch(_VERTICAL_NAMES, str(coord.name).lower()) is not None
     )
@@ -133,7 +128,7 @@ def find_time(obj: xr.DataArray | xr.Dataset) -> Hashable | None:
         standard_name = variable.attrs.get("standard_name")
         # GRIB's `time` is when a forecast began, which may be in the month before its `valid_time`.
         valid = dated and standard_name != "forecast_reference_time"
-        declared = standard_name == "time" or variable.attrs.get("axis") == "T"
+        declared = "T" in _declared(variable)
         named = str(name).lower() in _TIME_NAMES or units.lower().startswith("year")
         is_time = dated or declared or named
         return is_time, is_time and variable.size > 1, dated, valid, name in obj.dims, declared, named
@@ -162,8 +157,9 @@ def field_names(ds: xr.Dataset) -> list[Hashable]:
     """The data variables that are maps, less masks and areas if others change in time; or else series."""
     helpers: set[Hashable] = {find_bounds(ds, name) for name in ds.variables}
     for variable in ds.variables.values():
-        for key in ("ancillary_variables", "cell_measures"):
-            helpers.update(str(variable.attrs.get(key, "")).split())
+        helpers.update(str(variable.attrs.get("ancillary_variables", "")).split())
+    if any(str(v.attrs.get("cell_measures")).rpartition(" ")[2] in ds for v in ds.variables.values()):
+        helpers.update(*ds.cf.cell_measures.values())
     numbers, maps, find = [], [], cache(partial(find_horizontal, ds))
     for name in ds.data_vars:
         variable = ds.variables[name]
@@ -227,7 +223,7 @@ def _named_by_mapping(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
     """rioxarray's axes are a bare x and y, and its grid mapping says what they are."""
     if not {"x", "y"} <= set(ds[name].indexes) or find_horizontal(ds, ds[name].dims, "latitude"):
         return ds
-    if not any(v.attrs.get("grid_mapping_name") == "latitude_longitude" for v in ds.variables.values()):
+    if "latitude_longitude" not in ds.cf.grid_mapping_names:
         return ds
     return ds.assign_coords(
         y=ds["y"].assign_attrs(units="degrees_north"), x=ds["x"].assign_attrs(units="degrees_east")

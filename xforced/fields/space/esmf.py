@@ -1,6 +1,7 @@
 """Weights for curvilinear and unstructured grids, from ESMF.
 
 Every such grid goes to ESMF as a mesh of triangles, so halos, folds and poles need no cases of their own.
+That takes xESMF's backend: its public `Regridder` offers only nearest neighbours from an unstructured grid.
 """
 
 import threading
