@@ -1,9 +1,11 @@
 """The dask cluster that a command works on: an existing one, or local worker processes."""
 
 import logging
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 lazy import dask
 lazy from distributed import Client, LocalCluster
@@ -34,8 +36,19 @@ def connect(scheduler: str | Client | None, workers: int) -> Iterator[Client | N
         # so a limit would only pause or kill workers.
         settings = {"threads_per_worker": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
         with (
+            _script_hidden(),
             dask.config.set(_UNHINDERED),
             LocalCluster(n_workers=workers, dashboard_address=None, **settings) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
             yield client
+
+
+@contextmanager
+def _script_hidden() -> Iterator[None]:
+    """A new process runs the caller's script again, for its definitions. These workers need none of them."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script

@@ -26,10 +26,14 @@ def replacing(path: Path) -> Iterator[Path]:
             path.rename(replaced)
         if partial.exists():
             partial.replace(path)
-    except OSError, RuntimeError:
-        # The NetCDF library reports a full disk as an "HDF error".
+    except (OSError, RuntimeError) as error:
+        # The NetCDF library reports a full disk or quota as an "HDF error".
         if shutil.disk_usage(path.parent).free < _FULL_BYTES:
             raise OSError(f"The disk that holds {path.parent} is full.") from None
+        if str(error).startswith("NetCDF: HDF error") and partial.exists():
+            raise OSError(
+                f"{path} could not be written ({error}). Check the disk quota, and the inputs."
+            ) from None
         raise
     finally:
         remove(partial)

@@ -135,3 +135,14 @@ def test_a_result_that_another_command_is_writing_is_left_to_it(tmp_path, write,
         assert command(write("tas.nc"), "-o", tmp_path / "out.nc") == 1
     assert "Another command is writing" in capsys.readouterr().err
     assert not (tmp_path / "out.nc").exists()
+
+
+def test_each_repeated_variable_gets_a_result(tmp_path, run):
+    ds = run()
+    ds.assign(ts=(2 * ds.tas).assign_attrs(units="K"), unused=ds.tas).to_netcdf(tmp_path / "a.nc")
+    chosen = tmp_path / "a.nc", "--variable", "tas", "--variable", "ts"
+    assert command(*chosen, "-o", tmp_path / "one.nc") == 2
+    assert command(*chosen, "-o", tmp_path / "out") == 0
+    for name in "tas", "ts":
+        expected = load(tmp_path / "a.nc").forced.decompose("global_mean", variable=name)
+        xr.testing.assert_allclose(load(tmp_path / "out" / f"a_{name}_forced.nc"), expected, atol=1e-4)

@@ -82,3 +82,29 @@ def test_a_saved_result_drives_a_file_of_series(tmp_path, run):
 def test_a_variable_that_no_file_has_is_named(archive, tmp_path, capsys):
     assert command(archive, "--variable", "psl", "-o", tmp_path / "out") == 2
     assert "no input has a variable 'psl'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("brand", ["tavg-h2m-hxy-u", "tmaxavg-h2m-hxy-u", "tavg-h2m-hxy-is"])
+def test_only_the_mean_of_cmip7s_temperatures_drives(tmp_path, run, brand):
+    paths = {}
+    for name, suffix in ("pr", "tavg-u-hxy-u"), ("tas", brand):
+        ds = run(source_id="M", experiment_id="historical", variant_label="r1i1p1f1", branding_suffix=suffix)
+        paths[name] = tmp_path / "in" / name / suffix / f"{name}_{suffix}_mon_M_195101-200012.nc"
+        paths[name].parent.mkdir(parents=True)
+        ds.tas.attrs["units"] = {"pr": "mm/day", "tas": "K"}[name]
+        ds.rename(tas=name).to_netcdf(paths[name])
+    for number, inputs in enumerate([[paths["pr"]], [tmp_path / "in", "--variable", "pr"]]):
+        assert command(*inputs, "-o", tmp_path / f"{number}.nc") == 0
+        found = xr.load_dataset(tmp_path / f"{number}.nc").attrs.get("driver_files")
+        assert found == (paths["tas"].name if brand == "tavg-h2m-hxy-u" else None)
+
+
+def test_a_regional_run_is_driven_by_the_global_one_that_drove_it(tmp_path, run, write):
+    for model in "AB":
+        write(f"{model}.nc", source_id=model, experiment_id="historical", variant_label="r1i1p1f1")
+    driving = {"driving_experiment_id": "historical", "driving_variant_label": "r1i1p1f1"}
+    rain = run(seed=1, source_id="R", driving_source_id="B", **driving).rename(tas="pr")
+    rain.pr.attrs["units"] = "mm/day"
+    rain.to_netcdf(tmp_path / "in" / "rain.nc")
+    assert command(tmp_path / "in", "--variable", "pr", "-o", tmp_path / "out.nc") == 0
+    assert xr.load_dataset(tmp_path / "out.nc").driver_files == "B.nc"

@@ -64,3 +64,11 @@ def test_a_killed_command_resumes_on_local_workers(tmp_path, sources):
     assert f"{len(kept)} done before" in resumed.stdout and "Warning" not in resumed.stderr
     assert all(path.stat().st_mtime_ns == written for path, written in kept.items())
     assert_complete(tmp_path, sources)
+
+
+def test_a_script_needs_no_main_guard(tmp_path, write):
+    sources = [write("a.nc"), write("b.nc", seed=1)]
+    call = "xforced.archive.decompose_files('in', 'out', workers=2, method='global_mean')"
+    (tmp_path / "script.py").write_text(f"import xforced\n{call}\n")
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, capture_output=True)
+    assert_complete(tmp_path, sources)

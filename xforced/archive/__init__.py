@@ -1,7 +1,6 @@
-"""Decompose many runs: files on disk, or mappings and trees of them in memory."""
+"""Work on many runs: files on disk, or mappings and trees of them in memory."""
 
-from xforced.archive.collections import decompose_runs
-from xforced.archive.files import decompose_files
+from xforced.archive.files import decompose_files, decompose_runs
 from xforced.archive.job import Outcome
 
 __all__ = ["Outcome", "decompose_files", "decompose_runs"]

@@ -1,6 +1,7 @@
 """The `xforced` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = import_module(f"xforced.cli.{name}")
         module.add_arguments(commands.add_parser(name, help=summary, description=f"{summary.capitalize()}."))
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a report must print in any encoding
+        sys.stdout.reconfigure(errors="replace")
     try:
         return import_module(f"xforced.cli.{args.command}").run(args)
     except (InputError, OSError) as error:

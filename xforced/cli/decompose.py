@@ -10,6 +10,7 @@ lazy import matplotlib.pyplot as plt
 from xforced.errors import InputError
 lazy from xforced.archive import decompose_files
 lazy from xforced.archive.job import open_result
+lazy from xforced.fields.files.tables import is_table
 lazy from xforced.plot import summary
 
 SOME_FAILED_STATUS = 1
@@ -18,9 +19,9 @@ _FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="NetCDF files, zarr stores, globs or folders")
-    add("-o", "--output", required=True, help="a folder, or a .nc or .zarr name if the inputs are one run")
-    add("--variable", help="the field, if a file holds several")
+    add("inputs", nargs="+", metavar="INPUT", help="NetCDF files, zarr stores, CSV tables, globs or folders")
+    add("-o", "--output", help="a folder (default: this one), or a .nc, .zarr or .csv name for one run")
+    add("--variable", action="append", help="the field or column, if there are several; may be repeated")
     add("--method", default="unet", help="unet (the default), or a classical method such as global_mean")
     add("--model", help="a model's name, path or URL (default: the shipped one for the variable)")
     add("--device", help="a torch device such as cuda")
@@ -58,6 +59,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.plot and args.plot.suffix.lower() not in _FIGURE_SUFFIXES:
         raise InputError(f"--plot needs a name that ends in one of {', '.join(_FIGURE_SUFFIXES)}.")
+    if args.output is None:
+        lone = Path(args.inputs[0])
+        is_lone_table = len(args.inputs) == 1 and is_table(lone) and lone.is_file()
+        as_table = is_lone_table and not args.plot and len(args.variable or ()) < 2
+        args.output = f"{lone.stem}_forced.csv" if as_table else "."
+    if args.plot and is_table(args.output):
+        raise InputError("--plot draws from a NetCDF or zarr result. Write to one of those.")
     outcomes = decompose_files(
         args.inputs,
         args.output,

@@ -8,10 +8,10 @@ import xarray as xr
 from xforced.errors import InputError
 lazy from xforced import skill
 lazy from xforced.archive.drivers import read_drivers
-lazy from xforced.archive.grouping import group_runs
-lazy from xforced.archive.pieces import find_files, read_piece
 lazy from xforced.fields import anomalies, conversion_factor, is_member_dim, open_run, read_field
+lazy from xforced.fields.files.catalogue import group_runs, holding, read_catalogue, require_readable
 lazy from xforced.fields.files.identity import kinds_in, require_one_kind
+lazy from xforced.fields.files.runs import find_files
 lazy from xforced.methods import METHODS, options_of
 lazy from xforced.skill.scoring import stack_methods
 lazy from xforced.skill.summaries import UNRESOLVED
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--method", nargs="+", action="extend", help=f"what to score (default: {' '.join(DEFAULT_METHODS)})")
     add("--estimate", nargs="+", action="extend", metavar="FILE", help="score these instead, or as well")
     add("--region", nargs="+", action="extend", metavar="NAME", help="such as globe (default: eight)")
-    add("--variable", help="the field, if a file holds several")
+    add("--variable", action="append", help="the field, if a file holds several")
     add("--member-dim", metavar="DIM", help="the dimension that counts members, if its name does not show it")
     add("--model", help="for unet: a model's name, path or URL (default: the shipped one)")
     add("--reference", nargs="+", action="extend", metavar="FILE", help="what scaled_ensemble scales")
@@ -38,6 +38,9 @@ def run(args: argparse.Namespace) -> int:
     """Score the methods and estimates, and print the table."""
     if args.output and args.output.exists():
         raise InputError(f"{args.output} exists. Remove it, or choose another name.")
+    variable, *others = dict.fromkeys(args.variable or [None])
+    if others:
+        raise InputError(f"One variable is scored at a time. Run the command again for {others[0]}.")
     methods = args.method or (["unet"] * bool(args.model) if args.estimate else DEFAULT_METHODS)
     given = {
         "model": args.model,
@@ -50,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         users = [name for name in METHODS if option in accepted[name]]
         if not set(users) & set(methods):
             raise InputError(f"--{option} applies to {users[0]}. Add --method {users[0]}.")
-    ensemble = _open_ensemble(args.inputs, args.variable, args.member_dim)
+    ensemble = _open_ensemble(args.inputs, variable, args.member_dim)
     options = {name: {key: given[key] for key in given.keys() & keys} for name, keys in accepted.items()}
     shared = {"member_dim": args.member_dim, "regions": args.region}
     scores = {
@@ -72,21 +75,18 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _temperature_in(pattern: str) -> str | None:
-    return next((run.pieces[0].variable for run in read_drivers(find_files(pattern))), None)
+    return next((run.last.variable_id[0] for run in read_drivers(find_files(pattern))), None)
 
 
 def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | None) -> xr.Dataset:
     """The members' annual anomalies, in memory, over the years that they share."""
-    if missing := [pattern for pattern in patterns if not find_files(pattern)]:
-        raise InputError(f"No file matches {', '.join(missing)}.")
-    paths = {path.resolve() for pattern in patterns for path in find_files(pattern)}
-    runs = group_runs(filter(None, (read_piece(path, variable) for path in paths)))
+    runs = group_runs(holding(require_readable(read_catalogue(find_files(patterns), variable)), variable))
     if not runs:
         raise InputError(
             "The inputs lack that variable, or are all results of xforced, which go in --estimate."
         )
-    opened = [open_run(run.paths) for run in runs]
-    kinds = (kinds_in(ds, run.name, run.pieces[-1].experiment) for run, ds in zip(runs, opened, strict=True))
+    opened = [open_run(run.paths, variable) for run in runs]
+    kinds = (kinds_in(ds, run.name, run.last.experiment_id) for run, ds in zip(runs, opened, strict=True))
     require_one_kind(set().union(*kinds), "Members")
 
     fields = [anomalies(read_field(ds, variable)) for ds in opened]

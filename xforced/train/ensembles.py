@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xforced.archive.pieces import HISTORICAL, SCENARIO
 from xforced.errors import InputError
+from xforced.fields.files.identity import Kind, parent_of
 from xforced.train.runs import MemberRun, Runs, read_runs
 
 type Members = dict[str, list[MemberRun]]
@@ -60,25 +60,30 @@ def gather(
         listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
         sources = {f"{role} {number}": source for number, source in enumerate(listed, 1)}
     ensembles = []
-    groups: dict[tuple[str, str, str], list[MemberRun]] = defaultdict(list)
+    groups: dict[Kind, list[MemberRun]] = defaultdict(list)
     for label, source in sources.items():
         if isinstance(source, Ensemble):
             ensembles += _as_given(source, str(label), variable, member_dim, seed)
             continue
         for run in read_runs(source, str(label), variable, member_dim):
             unnamed = run.container or str(label)
-            groups[run.kind.model or unnamed, run.kind.experiment or unnamed, run.kind.forcing].append(run)
+            groups[Kind(run.kind.model or unnamed, run.kind.experiment or unnamed, run.kind.forcing)].append(
+                run
+            )
 
+    if len(brands := {run.brand for runs in groups.values() for run in runs} - {""}) > 1:
+        raise InputError(f"The runs are of several branded variables, {sorted(brands)}. Pass those of one.")
+    parents = {key: _parent(key, groups) for key in groups}
     for (model, experiment, forcing), runs in groups.items():
         siblings = [key for key in groups if key[0] == model]
-        if experiment == HISTORICAL and any(SCENARIO.fullmatch(e) and f == forcing for _, e, f in siblings):
+        if (model, experiment, forcing) in parents.values():
             continue
         # Names are saved in the model, which may be shared, so they leave out the user's folders.
         name = " ".join(dict.fromkeys(Path(part).name for part in (model, experiment)))
         is_split = sum(e == experiment for _, e, _ in siblings) > 1
         name += f" {forcing}" * is_split
-        if SCENARIO.fullmatch(experiment) and (model, HISTORICAL, forcing) in groups:
-            members = _continued(groups[model, HISTORICAL, forcing], runs, name, seed)
+        if parent := parents[Kind(model, experiment, forcing)]:
+            members = _continued(groups[parent], runs, name, seed)
         else:
             members = _by_member(runs)
         ensembles += _unless_alone(Joined(name, model, members), is_split)
@@ -91,6 +96,13 @@ def gather(
             "leave those out, or put the runs of one ensemble together with xforced.train.Ensemble([...])."
         )
     return ensembles
+
+
+def _parent(key: Kind, groups: Mapping[Kind, list[MemberRun]]) -> Kind | None:
+    """The ensemble that this one continues. A branch of a scenario continues what that scenario does."""
+    name = groups[key][0].parent_experiment
+    parent = key._replace(experiment=parent_of(name, {}) or name)
+    return parent if parent in groups else None
 
 
 def _unless_alone(ensemble: Joined, is_split: bool) -> list[Joined]:

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import xarray as xr
 from dask.base import tokenize
 
-from xforced.archive.pieces import EXPERIMENT, Piece, find_files, read_piece
 from xforced.errors import InputError
 from xforced.fields import Field, Quantity, find_member_dim, identify_quantity, open_run, read_field
 from xforced.fields.axes import field_names
-from xforced.fields.files.identity import Kind, variant_of
+from xforced.fields.files.catalogue import Header, headers_of, holding, read_catalogue, require_readable
+from xforced.fields.files.identity import EXPERIMENT, Kind, brand_of, parent_of, variant_of
+from xforced.fields.files.runs import find_files
 
 type Given = xr.DataArray | xr.Dataset | str | os.PathLike[str]
 type Runs = Given | Sequence[Given] | Mapping[str, Given]
@@ -29,6 +31,8 @@ class MemberRun:
     quantity: Quantity
     member: str
     kind: Kind
+    parent_experiment: str
+    brand: str
     container: str
     label: str
     path: Path | None
@@ -53,17 +57,23 @@ def read_runs(
         return
     if not isinstance(source, xr.DataArray | xr.Dataset | str | os.PathLike):
         raise InputError(f"{label} is a {type(source).__name__}. Give a DataArray, a Dataset or a path.")
-    try:
-        if isinstance(source, xr.DataArray | xr.Dataset):
+    if isinstance(source, xr.DataArray | xr.Dataset):
+        with _naming(label):
             yield from _split(source, label, None, variable, member_dim)
-            return
-        if not (paths := find_files(source)):
-            raise InputError(f"No file matches {source}. Check the path.")
-        for path in paths:
-            label = str(path)
-            if piece := read_piece(path, None if variable is None else str(variable)):
-                with open_run(path) as opened:
-                    yield from _split(opened, label, piece, variable, member_dim)
+        return
+    try:
+        paths, name = find_files(source), None if variable is None else str(variable)
+    except FileNotFoundError as error:
+        raise InputError(f"{label}: {error} Check the path.") from None
+    for header in headers_of(holding(require_readable(read_catalogue(paths, name)), name)):
+        with _naming(str(header.path)), open_run(header.path) as opened:
+            yield from _split(opened, str(header.path), header, variable, member_dim)
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{label}: {error}") from None
 
@@ -71,7 +81,7 @@ def read_runs(
 def _split(
     obj: xr.DataArray | xr.Dataset,
     label: str,
-    piece: Piece | None,
+    piece: Header | None,
     variable: Hashable | None,
     member_dim: str | None,
 ) -> Iterator[MemberRun]:
@@ -83,7 +93,7 @@ def _split(
         dataset = obj.drop_vars([name for name in field_names(obj) if name != field.data.name])
     attrs = {**field.data.attrs, **obj.attrs}
     # What the files of one run have in common, whatever their dates and experiment.
-    stem = EXPERIMENT.sub("", str(piece.undated)) if piece else label
+    stem = EXPERIMENT.sub("", piece.undated) if piece else label
     members = (
         map(str, field.data[dim].values) if dim else [variant_of(field.data, attrs, Path(stem).name) or stem]
     )
@@ -95,7 +105,9 @@ def _split(
             data,
             identify_quantity(field.data),
             member,
-            Kind.of(attrs, member, piece.experiment if piece else None),
+            kind := Kind.of(attrs, member, piece.experiment_id if piece else None),
+            parent_of(kind.experiment, attrs),
+            brand_of(attrs),
             container=stem if dim else "",
             label=f"{label} ({member})" if dim else label,
             path=piece.path if piece else None,

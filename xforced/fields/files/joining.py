@@ -1,6 +1,6 @@
 """Join the pieces of one run, after checking that they belong together."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import xarray as xr
 from xforced.errors import InputError
 from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates
 from xforced.fields.field import read_field
-from xforced.fields.metadata import IDENTITY
+from xforced.fields.files import identity
+from xforced.fields.metadata import DRIVING_MODEL, MODEL
 from xforced.fields.space.grid import Grid
 from xforced.fields.storage import evenly_chunked, load_labels
 from xforced.fields.time.dates import GREGORIAN, calendar_of, dates_at
@@ -24,12 +25,13 @@ def join_pieces(pieces: Mapping[str, xr.Dataset]) -> xr.Dataset:
     first_label, first = next(iter(pieces.items()))
     time, aligned = find_time(first), []
     expected: dict[str, Any] = {}
+    branches = _branches(pieces.values())
     for label, piece in pieces.items():
         if (own := find_time(piece)) not in piece.coords:
             raise InputError(f"{label} has no time axis, so it cannot be joined to others. Leave it out.")
         piece = piece if own == time else piece.rename({own: time})
         try:
-            for key, value in _describe(piece, time).items():
+            for key, value in _describe(piece, time, branches).items():
                 if isinstance(value, Grid):
                     expected.setdefault(key, value).require_same(value)
                 elif expected.setdefault(key, value) != value:
@@ -82,7 +84,18 @@ def _in_one_calendar(pieces: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     return moved
 
 
-def _describe(piece: xr.Dataset, time: Hashable) -> dict[str, Any]:
+def _branches(pieces: Collection[xr.Dataset]) -> dict[tuple[str, str], str]:
+    """For each experiment and member that a piece says it branched from, that piece's own member."""
+    members = {(identity.experiment_of(piece.attrs), identity.member_of(piece.attrs)) for piece in pieces}
+    branches = {}
+    for attrs in (piece.attrs for piece in pieces):
+        parent = identity.parent_of(identity.experiment_of(attrs), attrs), identity.parent_member_of(attrs)
+        if parent in members:
+            branches[parent] = identity.member_of(attrs)
+    return branches
+
+
+def _describe(piece: xr.Dataset, time: Hashable, branches: Mapping[tuple[str, str], str]) -> dict[str, Any]:
     """What the pieces of one run have in common."""
     names = sorted(field_names(piece), key=str)
     grid = read_field(piece, next(iter(names), None), dated=False, gridded=False).grid
@@ -90,9 +103,17 @@ def _describe(piece: xr.Dataset, time: Hashable) -> dict[str, Any]:
     stamps = piece.variables[time]
     calendar = calendar_of(stamps.values) if holds_dates(stamps) else stamps.attrs.get("units")
     step = spacing_of(piece[time])
+    attrs, member = piece.attrs, identity.member_of(piece.attrs)
+    named = {
+        **{key: identity.first_of(attrs, key) for key in MODEL + DRIVING_MODEL},
+        "member (variant_label)": branches.get((identity.experiment_of(attrs), member), member),
+        "branded_variable": identity.brand_of(attrs),
+        "domain": identity.domain_of(attrs),
+    }
     return {
-        **{key: str(piece.attrs[key]) for key in IDENTITY if key in piece.attrs},
+        **{key: value for key, value in named.items() if value},
         "variables": names,
+        "cell_methods": [identity.extreme_of(piece.variables[name]) or "no extreme" for name in names],
         "units": [parse_units(piece[name].attrs.get("units", ""))[0] for name in names],
         **({"grid": grid} if grid.dims else {}),
         "dimensions": {dim: piece[dim].values.tolist() for dim in extra} | dict.fromkeys(grid.dims, "..."),

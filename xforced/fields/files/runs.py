@@ -1,8 +1,8 @@
-"""Open the files of one run as one record."""
+"""Find files, and open those of one run as one record."""
 
 import glob
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,8 @@ from xforced.errors import InputError
 from xforced.fields.axes import field_names, find_bounds, find_time, holds_dates, with_true_coordinates
 from xforced.fields.field import merge_expver, read_field
 from xforced.fields.files.joining import join_pieces, map_dates, with_dates
+from xforced.fields.files.table_records import open_table
+from xforced.fields.files.tables import is_table
 from xforced.fields.metadata import unpacked
 from xforced.fields.storage import chunk_as_stored, empty_like
 from xforced.fields.time.dates import GREGORIAN, calendar_of
@@ -23,24 +25,24 @@ from xforced.fields.time.timeaxis import with_stamp_note
 from xforced.fields.values.possible import ANYTHING, VALID_ATTRS, Possible, valid_range
 
 type PathLike = str | os.PathLike[str]
+type Paths = PathLike | Iterable[PathLike]
 
+NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 _OTHER_FORMATS = {
-    b"PK": "a zip archive, whatever its name. Unzip it first",
+    b"PK": "a zip archive or a spreadsheet, whatever its name. Unzip it, or save it as CSV",
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
     b"GRIB": "a GRIB file. Convert it to NetCDF, or open it with cfgrib and use the accessor",
 }
 
 
-def open_run(
-    paths: PathLike | Iterable[PathLike], variable: str | None = None, *, chunked: bool = True
-) -> xr.Dataset:
+def open_run(paths: Paths, variable: str | None = None, *, chunked: bool = True) -> xr.Dataset:
     """Open the pieces of one run lazily and join them in order of time.
 
     Each piece is unpacked and dated by its own attributes, including units and calendars that xarray refuses.
     Coordinates that differ by rounding are taken from the earliest piece.
 
     Args:
-        paths: NetCDF files, zarr stores or glob patterns, in any order.
+        paths: NetCDF files, zarr stores, tables such as CSV, globs or folders, in any order.
         variable: The only field to keep.
         chunked: False leaves the fields of a single file out of dask, which is faster if there are many.
 
@@ -50,7 +52,7 @@ def open_run(
         FileNotFoundError: If a path or pattern matches nothing.
     """
     with ExitStack() as opened:
-        sources = {path: opened.enter_context(_open(path)) for path in expand_paths(paths)}
+        sources = {path: opened.enter_context(_open(path, variable)) for path in find_files(paths)}
         for path, source in sources.items():
             if not source.variables and path.is_file():
                 raise InputError(
@@ -71,6 +73,50 @@ def _close_all(sources: list[xr.Dataset]) -> None:
         source.close()
 
 
+def find_files(paths: Paths, suffixes: Collection[str] | None = NETCDF_SUFFIXES) -> list[Path]:
+    """The distinct files and zarr stores that paths, globs or folders name, without opening any.
+
+    A folder stands for the stores anywhere below it, and the files there that end in one of `suffixes`, or
+    in anything if that is None. Hidden ones are passed over.
+
+    Raises:
+        FileNotFoundError: If a path, glob or folder gives nothing.
+    """
+    found: dict[Path, Path] = {}
+    for given in listed(paths):
+        pattern = Path(given).expanduser()
+        globbed = glob.iglob(str(pattern), recursive=True)  # noqa: PTH207
+        matches = [pattern] if pattern.exists() else map(Path, globbed)
+        # Links are not followed, since an archive's links have the names that say what they are.
+        files = sorted(Path(os.path.abspath(p)) for match in matches for p in _within(match, suffixes))  # noqa: PTH100
+        if not files:
+            hint = (
+                f"It holds no NetCDF file. For tables, pass {pattern / '*.csv'}." if pattern.is_dir() else ""
+            )
+            raise FileNotFoundError(f"No file matches {pattern}. {hint}".strip())
+        for file in files:
+            found.setdefault(file.resolve(), file)
+    if not found:
+        raise InputError("No files were given. Pass at least one path.")
+    return list(found.values())
+
+
+def listed(paths: Paths) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / marker).exists() for marker in ("zarr.json", ".zgroup"))
+
+
+def _within(path: Path, suffixes: Collection[str] | None) -> list[Path]:
+    if not path.is_dir() or is_zarr(path):
+        return [path]
+    visible = (child for child in path.iterdir() if not child.name.startswith("."))
+    wanted = (c for c in visible if suffixes is None or c.suffix.lower() in suffixes or c.is_dir())
+    return [found for child in wanted for found in _within(child, suffixes)]
+
+
 def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     """The distinct files and stores that paths or glob patterns name."""
     found = []
@@ -86,7 +132,9 @@ def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _open(path: Path) -> xr.Dataset:
+def _open(path: Path, variable: str | None) -> xr.Dataset:
+    if is_table(path):
+        return open_table(path, variable)
     options: dict[str, Any] = (
         {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     )
@@ -102,6 +150,8 @@ def _require_netcdf(path: Path) -> None:
     for start, advice in _OTHER_FORMATS.items():
         if signature.startswith(start):
             raise InputError(f"{path.name} is {advice}.")
+    if signature.isascii() and signature.decode().isprintable():
+        raise InputError(f"{path.name} is text, not NetCDF. If it is a table, give it a name ending in .csv.")
     if signature.startswith(b"CDF"):
         with netCDF4.Dataset(path) as classic:
             needed = sum(variable.size * variable.dtype.itemsize for variable in classic.variables.values())
@@ -153,6 +203,8 @@ def _finish_dates(run: xr.Dataset) -> xr.Dataset:
     if time not in run.coords or not holds_dates(run.variables[time]):
         return run
     stamps = run[time].values
+    if stamps.dtype != object:  # a table's
+        return run
     calendar, first = calendar_of(stamps), stamps.min().year
     if calendar in GREGORIAN and first > 1678 and stamps.max().year < 2261:
         run = map_dates(

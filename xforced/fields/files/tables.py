@@ -32,7 +32,7 @@ _THOUSANDS = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
         rf"[-+]?((([1-9]\d{{0,2}}([ '{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
-        r"(e[-+]?\d+)?|inf(inity)?)",
+        r"([ed][-+]?\d+)?|inf(inity)?)",
         re.IGNORECASE,
     )
     for mark, group in _THOUSANDS.items()
@@ -74,12 +74,12 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
     return table
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
+def write_table(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
     """Write CSV in which no text is taken for a formula by a spreadsheet."""
     safe = table.rename(columns=lambda name: re.sub(_FORMULA, "'", str(name)))
     for name in safe.select_dtypes(["str", "object"]):
         safe[name] = safe[name].astype("str").str.replace(re.compile(_FORMULA), "'", regex=True)
-    safe.to_csv(path, index=False)
+    safe.to_csv(path, sep=separator, index=False)
 
 
 def _cells(path: Path) -> tuple[pd.DataFrame, str]:
@@ -139,13 +139,15 @@ def _split_header(cells: pd.DataFrame) -> tuple[list[str], list[str], pd.DataFra
         raise InputError("Its first row holds values. Add a row of names above it, such as year,tas.")
     width = np.flatnonzero((top.iloc[start:][typical[start:]] != "").any()).max() + 1
     rows = [list(row) for row in top.iloc[:start].to_numpy()]
+    is_comment = [row[0].startswith("#") for row in rows]
     for row in rows:  # numpy writes the names as a comment
         row[:] = [*row[1:], ""] if row[0] == "#" else [row[0].lstrip("# "), *row[1:]]
 
-    def likeness(index: int) -> tuple[bool, int, bool, int]:
+    def likeness(index: int) -> tuple[int, ...]:
         row = rows[index]
         dated = any(re.fullmatch("|".join(TIME_NAMES.values()), cell, re.IGNORECASE) for cell in row)
-        return dated, sum(map(bool, row[:width])), not any(row[width:]), int(words[index, :width].sum())
+        named = sum(map(bool, row[1:width]))  # the first column may have no name
+        return dated, named, not any(row[width:]), not is_comment[index], int(words[index, :width].sum())
 
     header = max(range(start), key=likeness)
     # A line between the names and the first sound row is a faulty row if it holds any value.
@@ -207,7 +209,7 @@ def _typed(body: pd.DataFrame) -> pd.DataFrame:
     if any("," in cell for cell in distinct):
         fits[","] = _matches(_NUMBER[","], distinct)
         mark = _decimal_mark(distinct, fits)
-    plain = str.maketrans({mark: ".", _THOUSANDS[mark]: None, " ": None, "'": None})
+    plain = str.maketrans({mark: ".", _THOUSANDS[mark]: None, " ": None, "'": None, "d": "e", "D": "e"})
     numbers = np.full(len(distinct), np.nan)
     numbers[fits[mark]] = [float(cell.translate(plain)) for cell in distinct[fits[mark]]]
 
