@@ -28,8 +28,8 @@ def test_a_saved_result_bounds_its_steps(tmp_path, calendar, options, first_step
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({"units": "Deg C", "cell_methods": "area: time: mean"}, ("degC", "time: mean")),
-        ({"units": "K", "cell_methods": "time: maximum"}, ("K", "time: mean (comment: of maximum)")),
+        ({"units": "Deg C", "cell_methods": "area: time: mean"}, ("degC", "area: mean time: mean")),
+        ({"units": "K", "cell_methods": "time: maximum"}, ("K", "time: mean (of maximum)")),
     ],
 )
 def test_units_and_cell_methods_are_true_of_the_result(tas, given, expected):

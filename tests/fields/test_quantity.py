@@ -30,6 +30,8 @@ def level(name, value, units):
         labelled("t2m", units="K", standard_name="unknown"),
         labelled("tas", level("height", 2, "m"), units="K", standard_name="air_temperature"),
         labelled("tas", units="K", long_name="GISTEMP v3 (1200 km) anomaly"),
+        labelled("tas", units="K", standard_name="precipitation_flux"),
+        labelled("tas", level("height", 490, "m"), units="K"),
         labelled("sst", {"lev": 0.0}, units="degree_C"),
         labelled(
             "thetao", level("lev", 5, "m"), units="degC", standard_name="sea_water_potential_temperature"
@@ -51,7 +53,6 @@ def test_surface_temperatures(data):
         labelled("pr"),
         labelled("pr", units="K"),
         labelled("tas", units="mm/day"),
-        labelled("tas", units="K", standard_name="precipitation_flux"),
         labelled("ps", units="Pa"),
         labelled("ta", units="K", standard_name="air_temperature"),
         labelled("T850", units="K"),

@@ -13,9 +13,10 @@ MONTHS = np.arange(72)
 
 @pytest.mark.parametrize("stamp", ["start", "end"])
 @pytest.mark.parametrize("calendar", ["noleap", "standard"])
-def test_stamps_at_either_edge_of_whole_years(stamp, calendar):
+def test_stamps_at_either_edge_of_whole_years(stamp, calendar, tmp_path):
     ds, expected = monthly(stamp=stamp, calendar=calendar), plain_anomaly(monthly(calendar=calendar).tas)
-    for obj in (ds, ds.tas):
+    ds.to_netcdf(tmp_path / "a.nc")
+    for obj in (ds, xr.load_dataset(tmp_path / "a.nc").tas):
         assert_allclose(anomaly(obj), expected, atol=2e-4)
         assert years_of(anomaly(obj)) == list(range(1950, 1956))
         assert read_field(anomaly(obj, freq="month")).time.months.tolist() == [*range(1, 13)] * 6
@@ -50,7 +51,7 @@ def test_annual_means_stamped_at_their_end():
     ds["time_bound"] = ("time", "d2"), np.stack([edges[:-1], edges[1:]], axis=1)
     assert years_of(anomaly(ds)) == years_of(anomaly(regrid(ds))) == list(range(1950, 1955))
     with pytest.raises(InputError, match="on the Dataset"):
-        anomaly(ds.tas.rename("TREFHT"))
+        anomaly(ds.tas)
 
 
 def test_bounds_left_behind_by_relabelling_are_ignored():

@@ -12,8 +12,8 @@ from xforced.fields import Grid
 from xforced.methods import Estimate, Estimator
 from xforced.methods.monthly import to_months
 from xforced.methods.numerics.regression import mean_present
-from xforced.results import Shape, Split
-from xforced.uncertainty.errors import rebase_stderr
+from xforced.results import Split
+from xforced.uncertainty import rebase_stderr
 
 MIN_YEARS = 30
 
@@ -79,10 +79,9 @@ class Splitter:
         _keep_gaps(records, forced, stderr)
         forced -= mean_present(forced, axis=1)[:, None]
         if self.in_reference is not None:
-            shape = Shape.of(self.estimator.attrs)
             for one, error in zip(forced, stderr, strict=True):
                 if not np.isnan(one[self.in_reference]).all():
-                    error[:] = rebase_stderr(one, error, self.in_reference, self.grid.area, shape)
+                    error[:] = rebase_stderr(one, error, self.in_reference, self.grid.area)
         return Estimate(forced, stderr)
 
     def _screened_estimate(self, records: np.ndarray, companions: Companions) -> Estimate:

@@ -1,10 +1,9 @@
 """All knowledge of CF conventions: axes, time, anomalies, grids, regridding and quantities."""
 
 from xforced.fields.axes import is_member_dim
-from xforced.fields.field import Field, read_field, read_record
+from xforced.fields.field import Field, find_member_dim, read_field, read_record
 from xforced.fields.files.joining import join_pieces
 from xforced.fields.files.runs import expand_paths, open_run
-from xforced.fields.members import find_member_dim
 from xforced.fields.metadata import with_history
 from xforced.fields.operations.anomalies import anomalies, anomaly, reference_years
 from xforced.fields.operations.regridding import regrid

@@ -91,12 +91,6 @@ def scalar_name(obj: xr.DataArray | xr.Dataset, axis: Horizontal) -> Hashable | 
     return next((name for name in scalars if _is_horizontal(name, obj[name].variable, axis)), None)
 
 
-def scalar_position(obj: xr.DataArray, axis: Horizontal) -> float:
-    """Its value, or NaN."""
-    name = scalar_name(obj, axis)
-    return np.nan if name is None else float(obj[name])
-
-
 def is_member_dim(coord: xr.DataArray) -> bool:
     """Whether a dimension is named or marked as counting members."""
     return str(coord.name).lower() in _MEMBER_NAMES or coord.attrs.get("standard_name") == "realization"
@@ -124,7 +118,7 @@ def find_time(obj: xr.DataArray | xr.Dataset) -> Hashable | None:
     def evidence(name: Hashable) -> tuple[bool, ...]:
         variable = obj.coords[name].variable
         units = str(variable.attrs.get("units", ""))
-        dated = holds_dates(variable) or " since " in units
+        dated = holds_dates(variable) or variable.dtype.name.startswith("period") or " since " in units
         standard_name = variable.attrs.get("standard_name")
         # GRIB's `time` is when a forecast began, which may be in the month before its `valid_time`.
         valid = dated and standard_name != "forecast_reference_time"

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Collection, Hashable
 from functools import reduce
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xforced.errors import InputError
@@ -12,15 +14,18 @@ from xforced.fields.axes import (
     find_bounds,
     find_horizontal,
     find_time,
+    holds_dates,
     is_member_dim,
     is_vertical,
-    scalar_position,
+    scalar_name,
     with_true_coordinates,
 )
 from xforced.fields.metadata import PACKING
-from xforced.fields.space.grid import Grid, read_grid
+from xforced.fields.space.grid import Grid, is_area_mean, read_grid, read_partial_grid
 from xforced.fields.storage import chunk_as_stored, on_disk, sample
-from xforced.fields.time.timeaxis import TimeAxis, read_time
+from xforced.fields.time.timeaxis import OWN_DATES, STAMPED_AT, TimeAxis, read_time
+
+_MAP_DIMS = ("cell", "cells", "ncell", "ncells", "ncol", "npix", "values", "lon", "longitude")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,12 +54,41 @@ class Field:
 def read_record(obj: xr.DataArray | xr.Dataset, variable: Hashable | None = None) -> Field:
     """`read_field` of a field or of plain series. What looks like a map must have a grid that can be read."""
     field = read_field(obj, variable, gridded=False)
+    if field.grid.kind not in ("series", "zonal") or len(field.grid.dims) == 2:
+        return field
+    data = field.data
     numbered = [
         dim
         for dim in field.record_dims
-        if (coord := field.data[dim]).dtype.kind in "fiu" and not (is_member_dim(coord) or is_vertical(coord))
+        if data[dim].dtype.kind in "fiu" and data.sizes[dim] > 1
+        if not (is_member_dim(data[dim]) or is_vertical(data[dim]))
     ]
-    return read_field(obj, variable) if len(numbered) > 1 and not field.grid.dims else field
+    mappings = (obj if isinstance(obj, xr.Dataset) else obj.coords.to_dataset()).cf.grid_mapping_names
+    if numbered and "healpix" in mappings:
+        raise InputError(
+            "This HEALPix field has no latitudes and longitudes. Add them as coordinates, for instance from "
+            "healpy.pix2ang, with units 'degrees_north' and 'degrees_east'."
+        )
+    is_map = len(numbered) + len(field.grid.dims) > 1 or any(
+        str(dim).lower() in _MAP_DIMS for dim in numbered
+    )
+    return read_field(obj, variable) if is_map else field
+
+
+def with_stated(
+    obj: xr.DataArray | xr.Dataset, variable: Hashable | None, units: str | None, stamps: str | None
+) -> xr.DataArray | xr.Dataset:
+    """The record with the `units` and `stamps` that a user gave among its attributes."""
+    if stamps not in (None, "start", "end"):
+        raise InputError(f"stamps must be 'start' or 'end', not {stamps!r}.")
+    if stamps is None and units is None:
+        return obj
+    obj = (with_time_axis(obj) if isinstance(obj, xr.Dataset) else obj).copy(deep=False)
+    if stamps is not None and (time := find_time(obj)) in obj.coords:
+        obj[time].attrs[STAMPED_AT] = stamps
+    if units is not None:
+        (obj[choose_variable(obj, variable)] if isinstance(obj, xr.Dataset) else obj).attrs["units"] = units
+    return obj
 
 
 def read_field(
@@ -78,19 +112,26 @@ def read_field(
     if isinstance(obj, xr.DataArray):
         name: Hashable = "_unnamed" if obj.name is None or obj.name in obj.coords else obj.name
         ds = obj.to_dataset(name=name)
+        ds = with_time_axis(ds) if dated else ds
     else:
-        ds, name = obj, choose_variable(obj, variable)
+        ds = with_time_axis(obj) if dated else obj
+        name = choose_variable(ds, variable)
     ds = with_true_coordinates(as_plain_numbers(ds, [name]), name)
     data = ds[name]
     if data.dtype.kind not in "fiub":
         raise InputError(f"The values are of type {data.dtype}. Pass a field of real numbers.")
-    if gridded or (
-        find_horizontal(ds, data.dims, "latitude") and find_horizontal(ds, data.dims, "longitude")
-    ):
+    lat, lon = (find_horizontal(ds, data.dims, axis) for axis in ("latitude", "longitude"))
+    if gridded or (lat and lon):
         listed = data.encoding.get("coordinates") or data.attrs.get("coordinates", "")
         grid = read_grid(ds, data.dims, str(listed))
     else:
-        grid = Grid.at(*(scalar_position(data, axis) for axis in ("latitude", "longitude")))
+        grid, lat, lon = (
+            read_partial_grid(ds, data),
+            scalar_name(data, "latitude"),
+            scalar_name(data, "longitude"),
+        )
+    if not gridded and is_area_mean(ds, grid, lon):
+        grid, data = Grid.at(np.nan, np.nan), data.squeeze(grid.dims).drop_vars([lat, lon], errors="ignore")
     time_name = find_time(data)
     if time_name is not None and set(data[time_name].dims) & set(grid.dims):
         time_name = None
@@ -106,6 +147,49 @@ def read_field(
     return Field(data, grid, time, _cell_bounds(ds, grid))
 
 
+def with_time_axis(ds: xr.Dataset) -> xr.Dataset:
+    """Give one time dimension to a record that is laid out as a table."""
+    dims = {str(dim).lower(): dim for dim in ds.indexes if dim in ds.dims}
+    if {"year", "month"} <= dims.keys():
+        year, month = dims["year"], dims["month"]
+        if not ds[month].isin(range(1, 13)).all():
+            raise InputError(f"The dimension {month!r} must number the months from 1 to 12.")
+        ds = ds.stack(time=[year, month], create_index=False)
+        months = (ds[year].values.astype(int) - 1970) * 12 + ds[month].values.astype(int) - 1
+        ds = ds.drop_vars([year, month]).assign_coords(time=months.astype("M8[M]") + np.timedelta64(14, "D"))
+        return ds.transpose("time", ...)
+    if find_time(ds) not in ds.coords and any(
+        v.ndim == 2 and holds_dates(v.variable) for v in ds.coords.values()
+    ):
+        raise InputError(OWN_DATES)
+    return ds
+
+
+def find_member_dim(field: Field, member_dim: Hashable | None = None) -> str:
+    """`member_dim` if given, else the dimension named as members are, else the only one that could be.
+
+    Raises:
+        InputError: If there is no such dimension, or more than one.
+    """
+    data = field.data
+    others = field.record_dims
+    if member_dim is not None:
+        if member_dim not in others:
+            raise InputError(
+                f"member_dim={member_dim!r} is not among the dimensions besides time and space: {others}."
+            )
+        return str(member_dim)
+    named = [d for d in others if is_member_dim(data[d])]
+    candidates = named or [d for d in others if data.sizes[d] > 1 and not is_vertical(data[d])]
+    if not candidates:
+        raise InputError(
+            f"There is no member dimension in {data.dims}. Stack the runs with xr.concat(runs, 'member')."
+        )
+    if len(candidates) > 1:
+        raise InputError(f"Any of {candidates} could count the members. Pass member_dim=.")
+    return str(candidates[0])
+
+
 def as_plain_numbers(ds: xr.Dataset, names: Collection[Hashable]) -> xr.Dataset:
     """Unpack these variables, and move their pint units and those of the coordinates to the attributes."""
     labels = [name for name in ds.coords if name not in ds.xindexes]
@@ -113,6 +197,12 @@ def as_plain_numbers(ds: xr.Dataset, names: Collection[Hashable]) -> xr.Dataset:
         name: xr.Variable(v.dims, v.data.magnitude, v.attrs | {"units": str(v.data.units)})
         for name in (*names, *labels)
         if hasattr(sample(v := ds.variables[name]), "magnitude")
+    }
+    plain |= {  # pandas' nullable and Arrow numbers
+        name: xr.Variable(v.dims, v.data.to_numpy(float, na_value=np.nan), v.attrs)
+        for name in names
+        if isinstance((v := ds.variables[name]).dtype, pd.api.extensions.ExtensionDtype)
+        and v.dtype.kind in "fiu"
     }
     ds = ds.assign(plain) if plain else ds
     packed = {name: ds.variables[name] for name in names if ds.variables[name].attrs.keys() & PACKING}

@@ -22,6 +22,8 @@ from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, sto
 from xforced.fields.time.timeaxis import with_stamp_note
 from xforced.fields.values.possible import Possible, possible_values
 
+_MAPPING_ATTRS = {"grid_mapping_name", "GeoTransform", "crs_wkt"}  # they describe the old grid
+
 
 def regrid(
     obj: xr.DataArray | xr.Dataset,
@@ -85,7 +87,8 @@ def regrid(
         )
 
     attrs = {k: v for k, v in inherited(data.attrs).items() if k != "grid_mapping"}
-    coords = coords_without(data, old.dims).assign(new.coords)
+    mappings = [name for name, coord in data.coords.items() if coord.attrs.keys() & _MAPPING_ATTRS]
+    coords = coords_without(data.drop_vars(mappings), old.dims).assign(new.coords)
     attrs = with_history(attrs, f"{method} regridding from {old} to {new}")
     result = xr.DataArray(xr.Variable((*others, *new.dims), values, attrs), coords, name=data.name)
     if isinstance(obj, xr.Dataset):

@@ -1,27 +1,30 @@
 """A horizontal grid: where its cells are and how much each weighs."""
 
 import hashlib
+import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields.axes import Horizontal, find_bounds, find_horizontal
+from xforced.fields.axes import Horizontal, find_bounds, find_horizontal, scalar_name
 from xforced.fields.space import sphere
 from xforced.fields.space.cells import TOLERANCE, Cells, axis_cells, wrapped
 from xforced.fields.storage import load_labels
 
-# So few scattered points tile no surface. They are stations, which count alike.
-_FEWEST_TO_TILE, _STATION_STERADIANS = 30, 1e-6
+type Kind = Literal["rectilinear", "curvilinear", "unstructured", "stations", "zonal", "series"]
+
+_STATION_STERADIANS = 1e-6  # arbitrary: stations count alike, and cover next to nothing
+_STATION_DIMS = r"(station|site|location|gauge|city|place|point|stn|id)s?(_?(id|name|index|number))?"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grid:
-    """A rectilinear, curvilinear or unstructured grid. Flat arrays run in C order over `dims`.
+    """The cells of a map, or stations, or bands of latitude. Flat arrays run in C order over `dims`.
 
     Attributes:
         dims: The horizontal dimensions; latitude then longitude if the grid is rectilinear.
@@ -30,6 +33,7 @@ class Grid:
         coords: The xarray coordinates that label an array on this grid.
         y_bounds: The edges or corners of each element of `y`, along a last axis, if known.
         x_bounds: The same for `x`.
+        stated_kind: "stations" or "zonal", if the labels say so.
     """
 
     dims: tuple[str, ...]
@@ -38,6 +42,7 @@ class Grid:
     coords: dict[Hashable, xr.Variable]
     y_bounds: np.ndarray | None = None
     x_bounds: np.ndarray | None = None
+    stated_kind: Kind | None = None
 
     @classmethod
     def from_axes(cls, lat: Any, lon: Any) -> Grid:
@@ -74,6 +79,16 @@ class Grid:
     def rectilinear(self) -> bool:
         """Whether latitude and longitude each have an axis of their own."""
         return self.y.ndim < len(self.dims)
+
+    @cached_property
+    def kind(self) -> Kind:
+        """Points along one dimension are stations, unless they have corners or are spaced as a mesh's are."""
+        if self.stated_kind or not self.dims:
+            return self.stated_kind or "series"
+        if len(self.dims) == 2:
+            return "rectilinear" if self.rectilinear else "curvilinear"
+        is_mesh = self.corners is not None or sphere.is_lattice(sphere.unit_vectors(self.y, self.x))
+        return "unstructured" if is_mesh else "stations"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -122,8 +137,10 @@ class Grid:
 
     @cached_property
     def _steradians(self) -> np.ndarray:
-        if not self.rectilinear and self.corners is None and self.y.ndim < 2 and self.size < _FEWEST_TO_TILE:
+        if self.kind in ("series", "stations"):
             return np.full(self.size, _STATION_STERADIANS)
+        if self.kind == "zonal":
+            return self.circled()._steradians.reshape(self.size, -1).sum(axis=1)
         if not self.rectilinear:
             return sphere.cell_areas(sphere.unit_vectors(self.y, self.x), self.corners)
         rows, columns = self.axes
@@ -131,6 +148,10 @@ class Grid:
         height[rows.position] = np.sin(np.radians(rows.upper)) - np.sin(np.radians(rows.lower))
         width[columns.position] = np.radians(columns.upper - columns.lower)
         return np.outer(height, width).ravel()
+
+    def circled(self) -> Grid:
+        """The rectilinear grid whose rows are a zonal one's bands."""
+        return replace(Grid.from_axes(self.lat, Grid.regular(2).x), y_bounds=self.y_bounds)
 
     def require_same(self, other: Grid) -> None:
         """Raise `InputError` unless `other` has the same cells in the same order, rounding aside."""
@@ -146,6 +167,7 @@ class Grid:
         arrays = (self.y, self.x, self.y_bounds, self.x_bounds)
         return (
             self.dims,
+            self.stated_kind,
             self.shape,
             *(a is not None and hashlib.sha256(a.tobytes()).digest() for a in arrays),
         )
@@ -185,12 +207,12 @@ def read_grid(ds: xr.Dataset, dims: Iterable[Hashable], listed: str = "") -> Gri
                 grid_dims = tuple(grid_dims[axis] for axis in order)
                 break
 
-    names = dict.fromkeys(
-        [*(dim for dim in grid_dims if dim in ds.coords and ds[dim].dtype != object), lat_name, lon_name]
-    )
-    coords = {
-        name: xr.Variable(ds[name].dims, load_labels(ds.variables[name]), ds[name].attrs) for name in names
-    }
+    coords = _coords(ds, grid_dims, lat_name, lon_name)
+    if y.ndim < len(grid_dims) and np.isnan([*y, *x]).any():
+        raise InputError(
+            f"{lat_name!r} or {lon_name!r} has a missing value. If the file's _FillValue for it is 0, as in "
+            "many zarr stores, put that back with .assign_coords and .fillna(0)."
+        )
     placed = (np.abs(y) <= 90 + TOLERANCE).all() and (np.abs(x) <= 720).all()
     if y.ndim == len(grid_dims):
         # Ocean models give a fill value as the position of land that they never computed.
@@ -200,10 +222,57 @@ def read_grid(ds: xr.Dataset, dims: Iterable[Hashable], listed: str = "") -> Gri
         raise InputError(
             f"{lat_name!r} and {lon_name!r} are not in degrees north and east. Convert or swap them."
         )
-    grid = Grid(grid_dims, y, x, coords, y_bounds, x_bounds)
+    if y.ndim < len(grid_dims) and x.size == 1 and y.size > 1 and _circles(x, x_bounds):
+        return Grid(grid_dims, y[:, None], 0 * y[:, None], coords, y_bounds, stated_kind="zonal")
+    are_stations = len(grid_dims) == 1 and _are_stations(ds, grid_dims[0])
+    grid = Grid(grid_dims, y, x, coords, y_bounds, x_bounds, "stations" if are_stations else None)
     if grid.rectilinear:
         _ = grid.axes  # refuses doubled rows now, not inside a dask task
     return grid
+
+
+def read_partial_grid(ds: xr.Dataset, data: xr.DataArray) -> Grid:
+    """The grid of a field that lacks a horizontal axis: bands of latitude, points on a line, or one place."""
+    axes: tuple[Horizontal, ...] = ("latitude", "longitude")
+    lat, lon = (find_horizontal(ds, data.dims, axis) for axis in axes)
+    fixed = [scalar_name(data, axis) for axis in axes]
+    y, x = (np.nan if name is None else float(data[name]) for name in fixed)
+    if lat in data.dims and (np.abs(ds[lat].values) <= 90).all():
+        y_axis, bounds = _degrees(ds, lat, (str(lat),))
+        return Grid((str(lat),), y_axis, 0 * y_axis, _coords(ds, (), lat), bounds, stated_kind="zonal")
+    if lon in data.dims and abs(y) <= 90:
+        x_axis = _degrees(ds, lon, (str(lon),))[0]
+        return Grid((str(lon),), y + 0 * x_axis, x_axis, _coords(ds, (), lon), stated_kind="stations")
+    return Grid.at(y, x)
+
+
+def is_area_mean(ds: xr.Dataset, grid: Grid, lon: Hashable | None) -> bool:
+    """Whether a lone position only stands in for a mean round the globe, as tools put 0°N 0°E."""
+    if grid.size != 1 or lon is None or np.isnan(grid.lat).any():
+        return False
+    bounds = find_bounds(ds, lon)
+    is_wide = bounds is not None and np.ptp(load_labels(ds.variables[bounds])) > 180
+    return bool(is_wide or grid.lat[0] == grid.lon[0] == 0)
+
+
+def _circles(x: np.ndarray, bounds: np.ndarray | None) -> bool:
+    """Whether a lone longitude stands for them all, as after `cdo zonmean`."""
+    return bool(x[0] == 0 if bounds is None else np.ptp(bounds) > 180)
+
+
+def _are_stations(ds: xr.Dataset, dim: str) -> bool:
+    return bool(
+        re.fullmatch(_STATION_DIMS, dim.lower())
+        or "timeseries_id" in ds.cf.cf_roles
+        or str(ds.attrs.get("featureType")).lower() == "timeseries"
+    )
+
+
+def _coords(ds: xr.Dataset, dims: tuple[str, ...], *positions: Hashable) -> dict[Hashable, xr.Variable]:
+    names = [*(dim for dim in dims if dim in ds.coords and ds[dim].dtype != object), *positions]
+    return {
+        name: xr.Variable(ds[name].dims, load_labels(ds.variables[name]), ds[name].attrs) for name in names
+    }
 
 
 def _require(ds: xr.Dataset, dims: tuple[Hashable, ...], axis: Horizontal, listed: str) -> Hashable:

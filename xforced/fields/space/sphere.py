@@ -3,7 +3,8 @@
 import numpy as np
 lazy from scipy.spatial import ConvexHull, KDTree
 
-_OUTSIZE, _NEIGHBOURS = 3.0, 9
+_OUTSIZE, _NEIGHBOURS = 3.0, 9  # arbitrary
+_FEWEST_IN_A_MESH = 100  # arbitrary
 
 
 def unit_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
@@ -22,6 +23,20 @@ def distinct_cells(points: np.ndarray) -> np.ndarray:
     order = order[np.isfinite(flat[order]).all(axis=1)]
     keys = np.round((flat[order] + 1) * 5e5).astype(np.int64) @ (1 << np.array([0, 20, 40]))
     return np.sort(order[np.unique(keys, return_index=True)[1]])
+
+
+def is_lattice(points: np.ndarray) -> bool:
+    """Whether points (n, 3) are spaced as a model's cells are, and not scattered or strung along a line.
+
+    A cell's two nearest neighbours are about equally far, where random points have a ratio of 0.71. Along
+    a line the sixth is three times as far as the second.
+    """
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) < _FEWEST_IN_A_MESH:
+        return False
+    tree = KDTree(points, balanced_tree=False)
+    first, second, sixth = tree.query(points[:: 1 + len(points) // 1000], k=[2, 3, 7])[0].T + 1e-12
+    return bool(np.median(first / second) > 0.85 and np.median(sixth / second) < 2.5)
 
 
 def signed_areas(corners: np.ndarray) -> np.ndarray:

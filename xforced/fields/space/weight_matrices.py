@@ -29,10 +29,16 @@ def weights(source: Grid, target: Grid, method: str = "bilinear") -> csr_array:
 
 def build_weights(source: Grid, target: Grid, method: str) -> csr_array:
     """What `weights` gives, without keeping it."""
-    if source.rectilinear and target.rectilinear:
+    if source.kind in ("stations", "zonal"):
+        raise InputError(f"{source} is of the kind {source.kind!r}, not a map, so it cannot be regridded.")
+    if target.kind == "zonal":
+        circles = target.circled()
+        mean = sparse.kron(sparse.eye_array(target.size), np.full((1, circles.x.size), 1 / circles.x.size))
+        matrix = mean @ build_weights(source, circles, method)
+    elif source.rectilinear and target.rectilinear:
         rows, columns, outside = factors(source, target, method)
         matrix = sparse.diags_array(1.0 - outside.ravel()) @ sparse.kron(rows, columns, format="csr")
-    elif source.rectilinear and _checked(method) == "bilinear":
+    elif source.rectilinear and (_checked(method) == "bilinear" or target.kind == "stations"):
         matrix = _bilinear(source, target)
     else:
         matrix = _irregular(source, target, _checked(method))
@@ -45,7 +51,7 @@ def build_weights(source: Grid, target: Grid, method: str) -> csr_array:
 def _irregular(source: Grid, target: Grid, method: str) -> csr_array:
     """Weights whose rows sum to the share of each target cell that is covered."""
     backend = esmf.find_backend(source, target)
-    if method == "bilinear":
+    if method == "bilinear" or target.kind == "stations":
         return esmf.linear(backend, source, target)
     # Cells with no known corners are integrated by sampling their interpolant on a finer regular grid.
     if not source.rectilinear and source.corners is None:

@@ -1,6 +1,7 @@
 """Turn every way of writing time into one: months since the start of year 0, with a fraction."""
 
 import re
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from xforced.errors import InputError
 
 GREGORIAN = ("standard", "proleptic_gregorian")
 PRESENT = 1950
+# Numbers with no units are years within CMIP's longest runs. Others may as well count months or days.
+_BARE_YEARS = (850, 2500)
 _ZONE = re.compile(r"(?<=\d\d:\d\d)(?::[\d.]+)? ?([+-])(\d\d?):?(\d\d)?$")
 _LENGTHS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _CALENDARS = {
@@ -48,7 +51,7 @@ def date_positions(dates: np.ndarray) -> np.ndarray:
         first = dates.astype("datetime64[M]")
         month, day = first.astype(int) + 1970 * 12, (dates - first) / np.timedelta64(1, "D")
     else:
-        month = np.array([12 * date.year + date.month - 1 for date in dates.flat])
+        month = np.array([12 * d.year + d.month - 1 for d in dates.flat])
         day = np.array([d.day - 1 + d.hour / 24 + d.minute / 1440 + d.second / 86400 for d in dates.flat])
     return (month + day / month_lengths(month, calendar_of(dates))).reshape(dates.shape)
 
@@ -94,6 +97,8 @@ def decode(numbers: np.ndarray, units: str, calendar: str) -> np.ndarray:
     # Old NCAR files count from month 0, day 0, by which they mean 1 January.
     origin = re.sub(r"^(\d+)-0+-0+\b", r"\1-01-01", origin)
     origin += "-01" * max(0, 2 - origin.count("-"))
+    if not re.match(r"-?\d{1,4}-\d\d?-\d\d?(?!\d)", origin):
+        raise InputError(f"The date in the time units {units!r} is not year-month-day. Write it so.")
     months = {"month": 1, "year": 12, "common_year": 12}.get(unit.lower().rstrip("s"))
     year_zero = bool(re.match(r"0+-", origin)) or None
     try:
@@ -106,6 +111,33 @@ def decode(numbers: np.ndarray, units: str, calendar: str) -> np.ndarray:
             f"Time in units {units!r} and calendar {calendar!r} cannot be read ({error}). "
             "Set CF units such as 'days since 1850-01-01' and a CF calendar."
         ) from error
+
+
+def plain_labels(time: xr.Variable) -> xr.Variable:
+    """pandas' periods, dates as objects or ISO text, and nullable numbers, as numpy's."""
+    if time.dtype.kind in "fiuM" and isinstance(time.dtype, np.dtype) or not time.size:
+        return time
+    index = time.to_index()
+    if isinstance(index, pd.PeriodIndex):
+        values = (
+            index.year
+            if index.freqstr.startswith("Y-DEC")
+            else index.start_time + (index.end_time - index.start_time) / 2
+        )
+    elif pd.api.types.is_numeric_dtype(index):
+        values = pd.Index(index.tolist())
+    elif isinstance(index[0], str | date) and not isinstance(index, pd.DatetimeIndex):
+        values = pd.to_datetime(index.astype(object), format="ISO8601", errors="coerce")
+        if values.isna().any():
+            raise InputError(
+                f"The time {index[values.isna()][0]!r} is not a date such as '1980-01-31'. "
+                "Convert the dates with pandas.to_datetime."
+            )
+    else:
+        return time
+    return xr.Variable(
+        time.dims, values.to_numpy() if getattr(values, "tz", None) is None else values, time.attrs
+    )
 
 
 def number_positions(time: xr.DataArray) -> np.ndarray:
@@ -131,9 +163,8 @@ def number_positions(time: xr.DataArray) -> np.ndarray:
         elif "yyyymm" in units or "%y%m" in units or (not units and digits == 6):
             if np.isin(values % 100 // 1, range(1, 13)).all():
                 return values // 100 * 12 + values % 100 // 1 - 0.5
-        # A bare axis that starts at 0 or 1 may just as well count months or days.
         elif re.search(r"year|yr|yyyy|%y", f"{units} {time.name}".lower()) or (
-            not units and values.min() > 1 and digits <= 4
+            not units and _BARE_YEARS[0] <= values.min() and values.max() <= _BARE_YEARS[1]
         ):
             return values * 12 + 0.1  # rounded decimals can fall just short of their month
         if np.array_equal(values, np.arange(1, 13)):

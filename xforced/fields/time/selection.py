@@ -11,6 +11,9 @@ from xforced.fields.time.timeaxis import TimeAxis
 
 # In months: how far a stamp may lie from the start, middle or end of its season, and bounds from its edges.
 _SLACK = 0.2
+_AT_EDGE = 0.04  # a day, so that the last of a month counts
+# Tools stamp a calendar year on 1 January, 1 June or 1 July, or the day before.
+_CALENDAR_YEAR_STAMPS = (0, 5, 6)
 
 
 class Selection(NamedTuple):
@@ -24,6 +27,8 @@ class Selection(NamedTuple):
 
 def select(time: TimeAxis, step: TimeStep = YEAR) -> Selection:
     """Choose the steps, or refuse a record that has no whole year or season."""
+    if time.ambiguity:
+        raise InputError(time.ambiguity)
     if time.step == "year" and step == MONTH:
         raise InputError(
             "The record is annual, so it has no monthly anomalies. Use freq='year' or monthly data."
@@ -74,11 +79,15 @@ def _given_years(time: TimeAxis) -> np.ndarray:
             "months or days, so it has no whole year. Pass a longer annual, monthly or daily record, "
             "or, if these are seasonal means, choose one with season=."
         )
-    if time.edges is None and time.stamps is not None and (time.stamps % 12 == 11).all():
-        raise InputError(
-            "Each step is stamped 1 December, as winter means from resample('QS-DEC') are. They belong to "
-            "the next year, and the ends may be incomplete. Give season='DJF', or assign plain years."
-        )
+    if time.edges is None and time.stamps is not None:
+        month = int(np.round(time.stamps[0])) % 12
+        if month not in _CALENDAR_YEAR_STAMPS and (abs(time.stamps % 12 - month) < _AT_EDGE).all():
+            year, own = TimeStep(month, 12).name, TimeStep(int(time.stamps[0]) % 12, 1).name
+            raise InputError(
+                f"Each step is stamped at the turn of a month, in {own}, so it may not be a calendar year, "
+                f"and those at the ends may be incomplete. Give season={'DJF' if month == 11 else year!r} or "
+                f"season={own!r}, whichever the steps are, or assign plain years."
+            )
     return ~time.cut_short
 
 
@@ -96,7 +105,7 @@ def _given_seasons(time: TimeAxis, step: TimeStep) -> tuple[np.ndarray, np.ndarr
         starts = time.stamps - offset
         usable = _near(starts, step.first)
         # Stamps at an edge look the same whether or not the data filled the season.
-        usable[[starts.argmin(), starts.argmax()]] &= offset == step.length / 2
+        usable[[starts.argmin(), starts.argmax()]] &= offset == step.length / 2 or step.length == 1
     else:
         starts, usable = time.positions, np.zeros(len(time.positions), bool)
     if not usable.any():

@@ -17,9 +17,14 @@ from xforced.fields.time.steps import TimeStep
 
 type Step = Literal["year", "month", "day", "other"]
 
+OWN_DATES = (
+    "Each station has its own dates, as in CF's ragged and incomplete arrays. Put the stations on one time "
+    "axis, for instance with .to_dataframe().set_index(['time', 'station']).to_xarray()."
+)
 _DAY = 1 / 30  # in months
 _SHORTFALL = 0.5  # in months
-_STAMPED_AT = "stamped_at"
+STAMPED_AT = "stamped_at"
+"""An attribute of a time coordinate that starts with "start" or "end"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,7 @@ class TimeAxis:
         labels: The input's own stamp for each step.
         stamps: Those as months since the start of year 0, if they are dates.
         edges: The steps' bounds (step, 2) likewise, if they are known.
+        ambiguity: Why the stamps could be read in two ways, if they could. Averaging is then refused.
     """
 
     dim: str
@@ -43,6 +49,7 @@ class TimeAxis:
     labels: xr.Variable
     stamps: np.ndarray | None = None
     edges: np.ndarray | None = None
+    ambiguity: str = ""
 
     @property
     def slots(self) -> np.ndarray:
@@ -94,10 +101,12 @@ class TimeAxis:
         own = np.flatnonzero(np.isin(self.slots // span, periods))
         values = self.labels.values[own[np.argsort(self.positions[own])]]
         reusable = self.step == kind and own.size == periods.size and not step.is_season
+        reusable = reusable and not self.labels.attrs.get(STAMPED_AT, "").startswith("end")
         if reusable and (not dated or np.array_equal(dates.date_positions(values) // span, periods)):
-            attrs |= (
-                {"units": self.labels.attrs["units"]} if not dated and "units" in self.labels.attrs else {}
-            )
+            if not dated and "units" in self.labels.attrs:
+                attrs["units"] = self.labels.attrs["units"]
+            if _on_the_first(xr.Variable(self.dim, values)):
+                attrs[STAMPED_AT] = f"start of {kind}"
         elif not dated and kind == "year":
             values, attrs = periods, attrs | {"units": "year"}
         else:
@@ -109,7 +118,7 @@ class TimeAxis:
 
 def decoded(ds: xr.Dataset, name: Hashable) -> tuple[xr.Variable, xr.Variable | None]:
     """A time coordinate and its bounds as dates where they have CF units, in their true calendar."""
-    time = ds.variables[name]
+    time = dates.plain_labels(ds.variables[name])
     edges = ds.variables.get(find_bounds(ds, name))
     if edges is not None and edges.ndim > 2:  # stacking members copies them
         edges = edges.isel({dim: 0 for dim in edges.dims[:-1] if dim not in time.dims})
@@ -166,7 +175,7 @@ def _in_own_zone(values: xr.Variable, time: xr.Variable | None = None) -> xr.Var
 
 
 def read_time(ds: xr.Dataset, name: Hashable, variable: Hashable = "") -> TimeAxis:
-    """Interpret the coordinate `name`. `variable` is the name of the field that it dates."""
+    """Interpret the coordinate `name`."""
     if name not in ds.coords or ds[name].size == 0:
         raise InputError(f"The dimension {name!r} has no dates. Assign dates or years to it as a coordinate.")
     if "valid_time" in ds.coords and ds["valid_time"].size > ds[name].size:
@@ -178,29 +187,26 @@ def read_time(ds: xr.Dataset, name: Hashable, variable: Hashable = "") -> TimeAx
     if holds_dates(time):
         positions, calendar = dates.date_positions(time.values), dates.calendar_of(time.values)
     else:
-        positions, calendar = dates.number_positions(ds[name]), "proleptic_gregorian"
+        positions, calendar = dates.number_positions(xr.DataArray(time, name=name)), "proleptic_gregorian"
     step, stamps_at = _step(positions), positions if holds_dates(time) else None
 
-    bounds = _bounds(time, edges, positions)
+    bounds, ambiguity = _bounds(time, edges, positions), ""
     if bounds is not None:
         positions = _middles(bounds) if step == "year" else bounds.mean(axis=1)
         if positions.size == 1:
             step = "year" if np.ptp(bounds) > 10.5 else "month" if abs(np.ptp(bounds) - 1) < 0.1 else "other"
-    elif step in ("month", "year") and _on_the_first(time):
-        stamps = ds.variables[name]
-        withheld = edges is None and bounds_name(stamps) is not None
-        if stamps.attrs.get(_STAMPED_AT, "").endswith(step):
-            at_end = stamps.attrs[_STAMPED_AT].startswith("end")
-        else:
-            # Slicing CESM's history files by year makes their end stamps look like start stamps.
-            sliced = stamps.encoding.get("original_shape", stamps.shape) != stamps.shape
-            like_cesm = calendar == "noleap" and (str(variable).isupper() or (withheld and sliced))
-            at_end = _stamped_at_end(positions, step, calendar, like_cesm, withheld)
-        positions = positions + (-0.5 if at_end else 0.5)
+    elif step in ("month", "year") and (edge := _stamped_edge(ds.variables[name], positions, step, calendar)):
+        positions = np.round(positions) + (-0.5 if edge == "end" else 0.5)
+        if edge == "either":
+            ambiguity = (
+                f"The {step}s are stamped at their edge, and nothing shows whether that is their start or, "
+                "as in CESM, their end. Give stamps='start' or stamps='end', or call this on the Dataset if "
+                "it holds the time bounds."
+            )
     if step == "year":
         positions = _years(positions) * 12 + 6
-    axis = TimeAxis(str(time.dims[0]), step, positions, calendar, time, stamps_at, bounds)
-    _refuse_repeats(axis)
+    axis = TimeAxis(str(time.dims[0]), step, positions, calendar, time, stamps_at, bounds, ambiguity)
+    _refuse_repeats(axis, ds)
     _refuse_mixed_steps(axis)
     return axis
 
@@ -214,10 +220,10 @@ def with_stamp_note(data: xr.DataArray, ds: xr.Dataset) -> xr.DataArray:
         axis = read_time(ds, name)
     except InputError:
         return data  # raised again if the dates are ever needed
-    if axis.step not in ("month", "year") or not _on_the_first(axis.labels):
+    if axis.ambiguity or axis.step not in ("month", "year") or not _on_the_first(axis.labels):
         return data
     edge = "end" if (dates.date_positions(axis.labels.values) > axis.positions).all() else "start"
-    return data.assign_coords({name: data[name].assign_attrs({_STAMPED_AT: f"{edge} of {axis.step}"})})
+    return data.assign_coords({name: data[name].assign_attrs({STAMPED_AT: f"{edge} of {axis.step}"})})
 
 
 def _on_the_first(time: xr.Variable) -> bool:
@@ -273,25 +279,34 @@ def _bounds(time: xr.Variable, edges: xr.Variable | None, positions: np.ndarray)
     return bounds if enclose.all() else None
 
 
-def _stamped_at_end(
-    positions: np.ndarray, step: Step, calendar: str, like_cesm: bool, withheld: bool
-) -> bool:
-    """Whether stamps on the 1st close their steps. `withheld`: the file has bounds that we were not given."""
+def _stamped_edge(stamps: xr.Variable, positions: np.ndarray, step: Step, calendar: str) -> str:
+    """Which edge of its step a stamp with no bounds marks: "start", "end", "either", or "" for neither.
+
+    Stamps on the 1st start their steps unless something suggests that they end them: a run from February to
+    January, bounds that we were not given, or a model's calendar. The run must then be whole years.
+    """
+    is_dated = holds_dates(stamps) or " since " in str(stamps.attrs.get("units", ""))
+    stated, _, of_step = stamps.attrs.get(STAMPED_AT, "").partition(" of ")
+    if stated and of_step in ("", step) and (positions % 1 < 0.2).all():  # a note outlives resampling
+        return stated
+    if not (positions % 1 < (0.1 * _DAY if is_dated else 0.2)).all() or (step == "year" and not is_dated):
+        return ""
     first, last = int(positions.min()) % 12 + 1, int(positions.max()) % 12 + 1
-    opens, closes = first == 1 or last == 12, first == 2 or last == 1
+    has_bounds, is_model = bounds_name(stamps) is not None, calendar not in dates.GREGORIAN
     if step == "year":
-        unclear = withheld and like_cesm and first == 1
-    elif last == 1 and not opens and (first == 2 or calendar == "noleap"):
-        return True
-    else:
-        unclear = (withheld and (like_cesm or closes or not opens)) or (like_cesm and not opens)
-    if unclear:
-        raise InputError(
-            f"The {step}s are stamped on the 1st, and nothing shows whether that is their start or, "
-            "as in CESM, "
-            f"their end. Call this on the Dataset, which holds the time bounds, or assign mid-{step} dates."
-        )
-    return False
+        return "either" if has_bounds and is_model and first == 1 else "start"
+    # Slicing by date makes end stamps run from January to December.
+    stored = stamps.encoding.get("original_shape")
+    is_sliced = has_bounds and stored not in (None, stamps.shape)
+    if (first, last) == (2, 1):
+        return "end" if (has_bounds or is_model) and not is_sliced else "either"
+    if not (has_bounds or is_model):
+        return "start"
+    if has_bounds and is_model and stored != stamps.shape:
+        return "either"
+    if last == 1 and first != 1 and is_model:
+        return "end"
+    return "start" if (first == 1 and last != 1) or (last == 12 and first != 2) else "either"
 
 
 def _refuse_mixed_steps(axis: TimeAxis) -> None:
@@ -308,11 +323,20 @@ def _refuse_mixed_steps(axis: TimeAxis) -> None:
         )
 
 
-def _refuse_repeats(axis: TimeAxis) -> None:
+def _refuse_repeats(axis: TimeAxis, ds: xr.Dataset) -> None:
     keys = axis.slots if axis.step in ("year", "month") else np.round(axis.positions, 6)
     unique, counts = np.unique(keys, return_counts=True)
     if counts.max() == 1:
         return
+    if any(v.attrs.keys() & {"sample_dimension", "instance_dimension"} for v in ds.variables.values()):
+        raise InputError(OWN_DATES)
+    if axis.stamps is not None and axis.step == "month":
+        stamps = np.sort(axis.stamps)
+        if 0 < np.diff(stamps)[np.diff(stamps // 1) == 0].max(initial=0) < 0.99 * _DAY * 30 / 31:
+            raise InputError(
+                "Each month has steps at several hours of one day, as in means by hour of day, or after a "
+                f"merge of variables with other stamps. Join them with .resample({axis.dim}='MS').mean()."
+            )
     width = {"year": 4, "month": 7}.get(axis.step, 13)
     repeated = unique[counts > 1]
     shown = repeated if repeated.size <= 6 else repeated[[0, -1]]

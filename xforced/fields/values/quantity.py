@@ -1,13 +1,14 @@
 """What physical quantity a field holds, judged from its labels alone."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xforced.errors import InputError
-from xforced.fields.axes import is_vertical
+from xforced.fields.axes import find_horizontal, is_vertical
 from xforced.fields.storage import load_labels
 from xforced.fields.values.units import parse_units
 
@@ -18,9 +19,9 @@ FORCED_RESPONSE_OF = "forced response of"
 # Patterns for a whole standard name, a whole variable name, and part of a long name.
 _KNOWN = {
     "precipitation": (
-        r"(lwe_)?precipitation_(flux|rate|amount)|lwe_thickness_of_precipitation_amount",
-        r"pr|tp|prect|precip|precipitation|prate|prcp|mtpr",
-        r"^(total )?precipitation",
+        r"(lwe_)?(thickness_of_)?(precipitation|rainfall)_(flux|rate|amount)",
+        r"pr|tp|prect?|precip|precipitation|prate|prcp|mtpr|ppt|rain|rainfall",
+        r"^(?!.*(convective|large.scale|solid|maxim|minim|evapo|minus)).*(precipitation|rainfall)",
     ),
     "sea_level_pressure": (
         r"air_pressure_at_(mean_)?sea_level",
@@ -34,6 +35,13 @@ _KNOWN = {
         r"(surface|skin|reference height|\b2.?m(et(er|re))?\b).*temperature|temperature.*(surface|\b2.?m\b)",
     ),
 }
+_KINDS_OF_UNITS = {
+    "precipitation": ("rate", "length"),
+    "sea_level_pressure": ("pressure",),
+    SURFACE_TEMPERATURE: ("temperature",),
+}
+# Arbitrary, but such that no label outvotes two others, and a long name outvotes none.
+_STANDARD_NAME_VOTES, _NAME_VOTES, _LONG_NAME_VOTES = 2, 2, 1
 _AT_ANY_LEVEL = ("air_temperature", "sea_water_temperature", "sea_water_potential_temperature")
 _OCEAN_NAMES = r"thetao|bigthetao|votemper|pottmp|to"
 _ELSEWHERE_NAMES = (
@@ -44,7 +52,7 @@ _ELSEWHERE_WORDS = (
     r"\d ?(hpa|mb)|pressure (level|surface)|dew.?point|wet.?bulb|soil|brightness|tropo|strato"
     r"|bottom|sea.floor|sub.?surface|deep|upper.air|cloud|temperature range|\d{3} ?m\b(?! smooth)"
 )
-_NEAR_SURFACE = 10.0  # metres above or below
+_NEAR_SURFACE = 10.0  # metres above or below, as for the standard wind
 
 
 class Quantity(NamedTuple):
@@ -67,60 +75,114 @@ class Quantity(NamedTuple):
 
 
 def identify_quantity(data: xr.DataArray) -> Quantity:
-    """Name the quantity from the standard name, the variable name, the long name, the units and the level.
+    """Name the quantity from all its labels together. The values are never read.
 
-    Air, skin and sea-surface temperatures and their anomalies are all "surface_temperature". So is any field
-    in units of temperature whose labels do not say otherwise. The values are never read.
+    The standard name, the variable name and the long name vote, and units that a quantity cannot have rule
+    it out. Air, skin and sea-surface temperatures and their anomalies are all "surface_temperature". So is
+    any field in units of temperature whose labels and level do not say otherwise.
     """
-    attrs = data.attrs
-    standard = str(attrs.get("standard_name") or attrs.get("anomaly_of", "")).strip().removesuffix("_anomaly")
-    name = "" if data.name in (None, "__xarray_dataarray_variable__") else str(data.name)
-    long_name = str(attrs.get("long_name", "")).lower()
-    if long_name.startswith(FORCED_RESPONSE_OF):  # a result keeps the field's name only here
-        name = long_name = long_name.removeprefix(FORCED_RESPONSE_OF).strip().removesuffix(" anomaly")
+    standard, name, long_name = _labels(data)
+    units, kind, _ = parse_units(data.attrs.get("units", data.attrs.get("unit", "")))
     short = re.sub(r"_?anom(aly|alies)?$", "", name.lower())
-    units, kind, _ = parse_units(attrs.get("units", attrs.get("unit", "")))
-    standard = "" if standard in ("unknown", "temperature") else standard
+    votes: Counter[str] = Counter()
+    for quantity, (standards, names, words) in _KNOWN.items():
+        votes[quantity] += _STANDARD_NAME_VOTES * bool(re.fullmatch(standards, standard))
+        votes[quantity] += _NAME_VOTES * bool(re.fullmatch(names, short) or re.fullmatch(names, name.lower()))
+        votes[quantity] += _LONG_NAME_VOTES * bool(re.search(words, long_name))
+    named = [quantity for quantity, count in votes.most_common() if count]
+    best = next((quantity for quantity in named if _can_have(quantity, kind)), None)
 
-    by_standard = next((q for q, (p, _, _) in _KNOWN.items() if re.fullmatch(p, standard)), None)
-    by_name = next(
-        (q for q, (_, p, _) in _KNOWN.items() if re.fullmatch(p, short) or re.fullmatch(p, name.lower())),
-        None,
-    )
-    by_long_name = next((q for q, (_, _, p) in _KNOWN.items() if re.search(p, long_name)), None)
-    if standard and not by_standard and standard not in _AT_ANY_LEVEL:
-        return Quantity(standard, units)
-    named = [quantity for quantity in (by_standard, by_name, by_long_name) if quantity]
-    if others := [quantity for quantity in named if quantity != SURFACE_TEMPERATURE]:
-        return Quantity(others[0], units)
-    if kind != "temperature" and (units or not (named or standard)):
-        fallback = name if standard == SURFACE_TEMPERATURE else standard or name
-        return Quantity(f"{fallback} in {units}" if named else fallback or UNKNOWN, units)
-
-    if by_standard:
+    is_known = any(re.fullmatch(patterns[0], standard) for patterns in _KNOWN.values())
+    if standard and not is_known and standard not in _AT_ANY_LEVEL:
+        echoed = bool(long_name) and not (best and re.search(_KNOWN[best][2], long_name))
+        echoed = echoed and standard.split("_")[0] in long_name
+        if best is None or votes[best] < _STANDARD_NAME_VOTES + _LONG_NAME_VOTES * echoed:
+            return Quantity(standard, units)
+    if best is None and named:
+        return Quantity(f"{name or named[0]} in {units}", units)
+    if best not in (None, SURFACE_TEMPERATURE):
+        return Quantity(best, units)
+    if best is None and kind != "temperature" and (units or not standard):
+        return Quantity(standard or name or UNKNOWN, units)
+    if re.fullmatch(_KNOWN[SURFACE_TEMPERATURE][0], standard):
         return Quantity(SURFACE_TEMPERATURE, units or "K")
+
     base = standard if standard in _AT_ANY_LEVEL else name or "temperature"
-    levels = _levels(data)
+    is_named = votes[SURFACE_TEMPERATURE] >= _NAME_VOTES
+    levels = _levels(data, is_named)
     if away := [label for label, near in levels.items() if not near]:
         return Quantity(f"{base} at {away[0]}", units or "K")
     in_ocean = (
         standard.startswith("sea_water") or re.fullmatch(_OCEAN_NAMES, short) or "potential" in long_name
     )
     elsewhere = in_ocean or re.fullmatch(_ELSEWHERE_NAMES, short) or re.search(_ELSEWHERE_WORDS, long_name)
-    if elsewhere and not (in_ocean and (levels or by_name)):
+    if elsewhere and not is_named and not (in_ocean and levels):
         return Quantity(base, units or "K")
     return Quantity(SURFACE_TEMPERATURE, units or "K")
 
 
-def _levels(data: xr.DataArray) -> dict[str, bool]:
-    """A label for each vertical coordinate, and whether it lies at the surface."""
+def _labels(data: xr.DataArray) -> tuple[str, str, str]:
+    """The standard name, the name and the long name of the field, or of the one that it is a result of."""
+    attrs = data.attrs
+    standard = str(attrs.get("standard_name") or attrs.get("anomaly_of", "")).strip()
+    name = "" if data.name in (None, "__xarray_dataarray_variable__") else str(data.name)
+    long_name = str(attrs.get("long_name", "")).lower()
+    if long_name.startswith(FORCED_RESPONSE_OF):  # a result keeps the field's name only here
+        name = long_name = long_name.removeprefix(FORCED_RESPONSE_OF).strip().removesuffix(" anomaly")
+    standard = standard.removesuffix(" standard_error").lower().replace(" ", "_").removesuffix("_anomaly")
+    return "" if standard in ("unknown", "temperature") else standard, name, long_name
+
+
+def _can_have(quantity: str, kind: str) -> bool:
+    """Units that we cannot read rule out only a temperature, whose spellings we know."""
+    if any(kind in kinds for kinds in _KINDS_OF_UNITS.values()):
+        return kind in _KINDS_OF_UNITS[quantity]
+    return not kind or quantity != SURFACE_TEMPERATURE
+
+
+def _levels(data: xr.DataArray, is_named: bool) -> dict[str, bool]:
+    """A label for each vertical coordinate of the values, and whether it lies at the surface.
+
+    A height that is not a dimension is the ground's, unless it is that of a map with no surface name.
+    """
     found = {}
     for name in dict.fromkeys([*data.coords, *data.dims]):
         coord = data[name]
+        if coord.dims not in ((), (name,)) or coord.dtype.kind not in "fiu" or not is_vertical(coord):
+            continue
         _, kind, metres = parse_units(coord.attrs.get("units", ""))
-        if coord.ndim < 2 and coord.dtype.kind in "fiu" and is_vertical(coord):
-            values = load_labels(coord.variable).ravel()
-            is_length = kind == "length" or (not kind and re.match("height|depth|zlev", str(name)))
-            near = (np.abs(values) * metres <= _NEAR_SURFACE).all() if is_length else not values.any()
-            found[f"{name}={values[0]:g}" if values.size == 1 else f"several values of {name}"] = bool(near)
+        is_length = kind == "length" or (not kind and re.match("height|depth|zlev|alt", str(name)))
+        is_depth = "down" in str(coord.attrs.get("positive")) or re.search("depth|lev|z_t", str(name))
+        if is_length and not is_depth and not coord.dims and (is_named or not _is_map(data)):
+            continue
+        values = load_labels(coord.variable).ravel()
+        near = (np.abs(values) * metres <= _NEAR_SURFACE).all() if is_length else not values.any()
+        found[f"{name}={values[0]:g}" if values.size == 1 else f"several values of {name}"] = bool(near)
     return found
+
+
+def _is_map(data: xr.DataArray) -> bool:
+    return find_horizontal(data.coords.to_dataset(), data.dims, "latitude") is not None
+
+
+def is_total(data: xr.DataArray, is_daily: bool) -> bool:
+    """Whether each value is a sum over its step: declared so, or an amount of precipitation.
+
+    Raises:
+        InputError: If an amount of precipitation could as well be a mean of shorter totals.
+    """
+    methods = re.findall(r"(?:time|year|date)\w*: *(?:\w+: *)*(\w+)", str(data.attrs.get("cell_methods", "")))
+    units, kind, _ = parse_units(data.attrs.get("units", ""))
+    if kind in ("rate", "temperature", "pressure") or re.search(r"(/|\b)(s|h|day|month|year)(-1)?$", units):
+        return False
+    if methods[-1:] == ["sum"]:
+        return True
+    if kind != "length" or identify_quantity(data).name != "precipitation":
+        return False
+    # ECMWF's monthly means are in metres, and mean metres a day.
+    if not is_daily and (methods[-1:] == ["mean"] or units == "m"):
+        raise InputError(
+            f"Precipitation in {units!r} could be each step's total, or a mean of daily totals as in ERA5. "
+            f"Say which with units=, such as '{units}/day', '{units}/month' or '{units}/year'."
+        )
+    return True

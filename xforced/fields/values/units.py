@@ -1,6 +1,7 @@
 """The spellings of common units, and exact conversions between them."""
 
 import re
+from functools import lru_cache
 
 from xforced.errors import InputError
 
@@ -13,33 +14,54 @@ _UNITS = {
     r"pa|pascals?|nm-2|n/m2": ("Pa", "pressure", 1.0),
     r"hpa|hectopascals?|mb|mbar|millibars?": ("hPa", "pressure", 100.0),
     r"kpa": ("kPa", "pressure", 1000.0),
-    r"kgm-2s-1|kg/m2/s(ec)?|kg/\(m2s\)|mm/s|mms-1": ("kg m-2 s-1", "rate", 1.0),
-    r"mm/h(r|our)?|mmh(r|our)?-1": ("mm h-1", "rate", 1 / 3600),
-    r"mm/d(ay)?|mmd(ay)?-1|kgm-2d(ay)?-1|kg/m2/day": ("mm day-1", "rate", 1 / 86400),
-    r"mm/mon(th)?|mmmon(th)?-1|kgm-2mon(th)?-1": ("mm month-1", "rate", 12 / _YEAR_SECONDS),
-    r"mm/(y(ea)?r?|a)|mm(y(ea)?r?|a)-1|kgm-2y(ea)?r-1": ("mm year-1", "rate", 1 / _YEAR_SECONDS),
-    r"cm/y(ea)?r?|cmy(ea)?r?-1": ("cm year-1", "rate", 10 / _YEAR_SECONDS),
-    r"m/y(ea)?r?|my(ea)?r-1": ("m year-1", "rate", 1000 / _YEAR_SECONDS),
-    r"in(ch(es)?)?(/y(ea)?r?|y(ea)?r-1)": ("inch year-1", "rate", 25.4 / _YEAR_SECONDS),
-    r"in(ch(es)?)?(/d(ay)?|d(ay)?-1)": ("inch day-1", "rate", 25.4 / 86400),
-    r"m/d(ay)?|md(ay)?-1": ("m day-1", "rate", 1000 / 86400),
-    r"m/s|ms-1": ("m s-1", "rate", 1000.0),
     r"m|met(er|re)s?": ("m", "length", 1.0),
     r"cm|centimet(er|re)s?": ("cm", "length", 0.01),
     r"mm|millimet(er|re)s?": ("mm", "length", 0.001),
     r"in|inch(es)?": ("inch", "length", 0.0254),
     r"km|kilomet(er|re)s?": ("km", "length", 1000.0),
+    r"kgm-2|kg/m2": ("kg m-2", "length", 0.001),  # of water
+}
+# What may follow a length to make a rate: its usual form, and its seconds.
+_PERIODS = {
+    r"s|sec(ond)?": ("s", 1.0),
+    r"h|hr|hour": ("h", 3600.0),
+    r"d|day": ("day", 86400.0),
+    r"mon?|month": ("month", _YEAR_SECONDS / 12),
+    r"a|y|yr|year|annum": ("year", _YEAR_SECONDS),
 }
 
 
 def parse_units(units: object) -> tuple[str, str, float]:
-    """The usual spelling, the kind of quantity and the scale. Unknown units are a kind of their own."""
-    text = str(units).strip()
+    """The usual spelling, the kind of quantity and the scale. Unknown units are a kind of their own.
+
+    Lengths are scaled to metres, and rates to millimetres a second.
+    """
+    return _parse(str(units).strip())
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> tuple[str, str, float]:
     squeezed = re.sub(r"[\s_.*^°º]|anomal(y|ies)|delta|δ", "", text.lower().replace("℃", "c"))
-    return next(
-        (entry for pattern, entry in _UNITS.items() if re.fullmatch(pattern, squeezed)),
-        (text, re.sub(r"[\s.*^]", "", text), 1.0),
-    )
+    squeezed = squeezed.replace("kg/(m2s)", "kg/m2/s")
+    for pattern, (name, kind, size) in _UNITS.items():
+        if re.fullmatch(pattern, squeezed):
+            return name, kind, size
+        for period, (period_name, seconds) in _PERIODS.items() if kind == "length" else ():
+            rate = re.fullmatch(rf"(?:{pattern})(/|per)?\(?(?P<count>\d*)(?:{period})\)?(-1)?", squeezed)
+            if rate and re.search(r"(/|per)[^/]*[a-z)]$|-1$", squeezed):
+                count = int(rate["count"] or 1)
+                return per(name, period_name, count), "rate", 1000 * size / (count * seconds)
+    return text, re.sub(r"[\s.*^]", "", text), 1.0
+
+
+def per(amount: str, period: str, count: int = 1) -> str:
+    """The units of an amount in each `count` periods, as UDUNITS writes them."""
+    return f"{amount or 1} {period}-1" if count == 1 else f"{amount or 1} ({count} {period})-1"
+
+
+def is_per_month(units: object) -> bool:
+    """Whether these are an amount a month, which is each month's total however long the month is."""
+    return parse_units(units)[0].endswith((" month-1", "/month"))
 
 
 def is_temperature(units: object) -> bool:
