@@ -6,6 +6,7 @@ import xarray as xr
 from xforced import InputError
 from xforced.cli import main
 from xforced.fields import open_run
+from xforced.fields.files.table_records import as_record
 from xforced.fields.files.tables import read_table
 
 MONTHS = pd.date_range("1971-01", "2010-12", freq="MS")
@@ -126,3 +127,12 @@ def test_a_table_is_a_driver(tmp_path, run, decomposed):
     )
     expected = flow.forced.decompose(driver=warming).forced_response
     np.testing.assert_allclose(xr.load_dataset(tmp_path / "out.nc").forced_response, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "dates", [MONTHS, MONTHS.to_period("M"), MONTHS.date, MONTHS.tz_localize("Asia/Tokyo")]
+)
+def test_a_frame_may_hold_any_of_pandas_dates(dates):
+    record = as_record(pd.DataFrame({"when": dates, 0: VALUES}))["0"]
+    np.testing.assert_array_equal(record, VALUES)
+    assert record.indexes["time"].to_period("M").equals(MONTHS.to_period("M"))

@@ -176,7 +176,6 @@ def fit(
         learned.scale,
         provenance,
         learned.regression_share,
-        dict(learned.error_shape or (parent.error_shape if parent else {})),
     )
     report.conclude(model, verbose)
     return model

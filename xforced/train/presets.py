@@ -12,7 +12,6 @@ import torch
 
 from xforced.fields import Grid
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
-from xforced.methods.driven.estimator import ERROR_SHAPE
 from xforced.networks.model import Model
 from xforced.train import objective, paper_recipe, patterns, report
 from xforced.train.cache import Layout
@@ -47,7 +46,6 @@ class Learned(NamedTuple):
     scale: float
     provenance: dict[str, Any]
     regression_share: float = 0.0
-    error_shape: Mapping[str, float] = MappingProxyType({})
 
 
 class Preset:
@@ -162,7 +160,7 @@ class PatternPreset(Preset):
         patterns.learn_from_ensembles(network, job.data)
         estimator = patterns.pattern_estimator(Model(network, "pattern", *job.layout.quantity), job.layout)
         scores = Validation(job.data, job.layout, 1.0, job.device).scores(estimator)
-        return Learned(1.0, {"scores": scores}, error_shape=ERROR_SHAPE)
+        return Learned(1.0, {"scores": scores})
 
 
 PRESETS = {"unet": Preset(), "paper": PaperPreset(), "pattern": PatternPreset()}

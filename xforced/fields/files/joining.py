@@ -57,7 +57,7 @@ def join_pieces(pieces: Mapping[str, xr.Dataset]) -> xr.Dataset:
     joined = joined.map(lambda v: v.copy(data=evenly_chunked(v.data)) if v.chunks else v, keep_attrs=True)
     fixed = aligned[0].drop_dims([dim])
     run = joined.assign_coords(fixed.coords).assign(fixed.data_vars)
-    read_time(run, time, *field_names(run)[:1])  # names any repeated steps
+    read_time(run, time)  # names any repeated steps
     return run
 
 

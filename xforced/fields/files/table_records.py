@@ -133,6 +133,8 @@ def _are_dates(cells: pd.Series) -> bool:
 
 def _dates(cells: pd.Series) -> pd.Index:
     _require_filled(cells, "date")
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.start_time + (cells.dt.end_time - cells.dt.start_time) / 2
     if cells.dtype.kind == "M":
         return pd.DatetimeIndex(cells, name="time").tz_localize(None)
     if cells.dtype.kind == "f":
@@ -200,7 +202,8 @@ def as_table(result: xr.Dataset) -> pd.DataFrame:
     name = find_time(result)
     time = read_time(result, name)
     variables = [key for key, variable in result.data_vars.items() if time.dim in variable.dims]
-    result = result[variables]
+    spanned = {dim for key in variables for dim in result[key].dims}
+    result = result[variables].drop_dims(set(result.dims) - spanned, errors="ignore")
     if (rows := np.prod(list(result.sizes.values()))) > MAX_RESULT_ROWS:
         raise InputError(f"The table would have {rows:,} rows. Write to a .nc or .zarr name.")
     if time.step == "year" or "season" in result.attrs:
