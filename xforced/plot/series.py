@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from xforced.analysis.intervals import Interval
+from xforced.analysis import regional_mean
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import RegionalParts
 from xforced.errors import InputError
@@ -47,9 +47,10 @@ def regional_series(
     parts = RegionalParts(result, regions, squeeze=False)
     if regions is None:
         covered = parts.forced.notnull().any(set(parts.forced.dims) - {"region"}).values
-        parts = RegionalParts(result, np.array(parts.names)[covered].tolist())
+        regions = np.array(parts.names)[covered].tolist()
+        parts = RegionalParts(result, regions)
     figure, axes = _panels(np.array(parts.names))
-    draw_series(axes, parts)
+    draw_series(axes, parts, regions=regions)
     for ax, coverage in zip(axes, parts.coverage.transpose("region", ...).values, strict=True):
         if coverage.mean() < 0.9:
             ax.title.set_text(f"{ax.get_title()} ({coverage.mean():.0%} covered)")
@@ -79,13 +80,17 @@ def plain_series(result: xr.Dataset, title: str) -> Figure:
     return figure
 
 
-def draw_series(axes: list[Axes], parts: Parts, along: str | None = "region") -> None:
+def draw_series(
+    axes: list[Axes], parts: Parts, along: str | None = "region", regions: Regions = "globe"
+) -> None:
     """Draw the record and forced response at each place `along` a dimension on its own axes."""
     means = xr.Dataset({"record": parts.forced + parts.internal, "forced": parts.forced})
     others = [dim for dim in means.dims if dim not in (parts.time.dim, along)]
     records = [dim for dim in others if means.sizes[dim] > 1]
     if not records or records == parts.axes.pooled:
-        means["lower"], means["upper"] = Interval(0.9).ends(parts.forced, parts.step_doubt())
+        ends = regional_mean(parts.result, regions)
+        for end in ("lower", "upper"):
+            means[end] = ends[f"forced_response_{end}"].variable
     means = means.compute().squeeze([dim for dim in others if dim not in records])
     years = _years(parts)
     for number, ax in enumerate(axes):
