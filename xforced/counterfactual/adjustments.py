@@ -140,20 +140,21 @@ def choose_adjustment(data: xr.DataArray, limits: Limits | None) -> Adjustment:
     if is_a(_SIGNED):
         return Shift()
     raise InputError(
-        f"Nothing shows what values {data.name or 'this field'!r} can take. Give limits=(0, None) if it cannot "
-        "be negative, limits=(0, 1) for a fraction, or limits=(None, None) if it can have either sign."
+        f"Nothing shows what values {data.name or 'this field'!r} can take. Give limits=(0, None) if it "
+        "cannot be negative, limits=(0, 1) for a fraction, or limits=(None, None) if it can have either sign."
     )
 
 
 def _between(limits: Limits) -> Adjustment:
     try:
-        low, high = (end if given is None else float(given) for given, end in zip(limits, (-np.inf, np.inf), strict=True))
+        low, high = (
+            end if given is None else float(given)
+            for given, end in zip(limits, (-np.inf, np.inf), strict=True)
+        )
     except TypeError, ValueError:
         low = high = np.nan
     if not low < high or (np.isinf(low) and np.isfinite(high)):
-        raise InputError(
-            f"limits must be (None, None), a lowest value and None, or a lowest and a highest, not {limits!r}."
-        )
+        raise InputError(f"limits must be (lowest, highest), (lowest, None) or (None, None), not {limits!r}.")
     if np.isfinite(high):
         return Squeeze(low, high)
     return Scale(low) if np.isfinite(low) else Shift()

@@ -30,7 +30,7 @@ lazy from xforced.networks.registry import ModelLike
 
 type Labelled = xr.DataArray | xr.Dataset
 
-# A grid is decomposed in tiles of this many monthly means: about 3,500 cells for 100 years. It sets the memory.
+# A grid is decomposed in tiles of this many monthly means: about 3,500 cells for 100 years. Arbitrary.
 TILE_VALUES = 2**22
 _FEWEST_YEARS = 30  # that `decompose` accepts
 
@@ -90,12 +90,22 @@ def counterfactual(
     is_tiled = any(len(means.chunksizes[dim]) > 1 for dim in field.grid.dims)
     if is_tiled and driver is None and identify_quantity(field.data).name == SURFACE_TEMPERATURE:
         driver = decompose(means)  # the whole field's years tell the course of warming, as no tile can
-    options = {"freq": "year" if time.step == "year" else "month", "model": model}
+    options: dict[str, Any] = {"freq": "year" if time.step == "year" else "month", "model": model}
     means, driver = _numbered(means, driver, field.record_dims)
     first_tile = means.isel({dim: slice(chunks[0]) for dim, chunks in means.chunksizes.items()})
     decompose(first_tile, driver=driver, **options)  # lazy, but refuses now what it can
 
-    estimate = _Estimate(means.coords.to_dataset(), means.dims, means.name, means.attrs, options, years, baseline, adjustment, is_tiled)
+    estimate = _Estimate(
+        means.coords.to_dataset(),
+        means.dims,
+        means.name,
+        means.attrs,
+        options,
+        years,
+        baseline,
+        adjustment,
+        is_tiled,
+    )
     sizes = da.map_blocks(estimate, means.data, dask.delayed(driver), meta=means.data._meta)
     if values.numblocks[0] > 1:  # read the record again, or all of it would wait in memory for the sizes
         values = bind(values, sizes)
@@ -112,7 +122,9 @@ def _screened(field: Field, time: TimeAxis) -> Any:
     source = source.transpose(time.dim, ...)
     values = source.data
     if not source.chunks:
-        values = da.from_array(values, (max(1, CHUNK_BYTES // values[0].nbytes), *values.shape[1:]), name=False)
+        values = da.from_array(
+            values, (max(1, CHUNK_BYTES // values[0].nbytes), *values.shape[1:]), name=False
+        )
     floats = values.astype(np.promote_types(values.dtype, np.float32))
     possible = possible_values(field.data, source.get_axis_num(field.grid.dims), time.step == "year")
     return floats.map_blocks(partial(_screen, possible), meta=floats._meta)
@@ -134,7 +146,9 @@ def _means(values: Any, field: Field, time: TimeAxis) -> xr.DataArray:
     length = 12 if time.step == "year" else 1
     dims = (time.dim, *(dim for dim in field.data.dims if dim != time.dim))
     coords = field.data.coords.to_dataset().drop_dims(time.dim).coords.assign({time.dim: slots // length})
-    means = xr.DataArray(values.astype(np.float32), coords, dims, field.data.name, inherited(field.data.attrs))
+    means = xr.DataArray(
+        values.astype(np.float32), coords, dims, field.data.name, inherited(field.data.attrs)
+    )
     every = np.arange(select(time).years[0] * 12, select(time).years[-1] * 12 + 12, length) // length
     means = means.reindex({time.dim: every})
     return means.assign_coords({time.dim: dates_at((every + 0.5) * length, time.calendar)})
@@ -142,7 +156,8 @@ def _means(values: Any, field: Field, time: TimeAxis) -> xr.DataArray:
 
 def _in_tiles(means: xr.DataArray, field: Field) -> xr.DataArray:
     """Chunks of whole records. The tiles depend on the grid and the years alone, and so does the result."""
-    room, chunks = max(1, TILE_VALUES // len(means)), {means.dims[0]: -1}
+    room = max(1, TILE_VALUES // len(means))
+    chunks: dict[Hashable, tuple[int, ...]] = {means.dims[0]: (len(means),)}
     sides = sorted(field.grid.dims, key=means.sizes.__getitem__)
     for number, dim in enumerate([*sides, *field.record_dims]):
         longest = max(1, int(room ** (1 / max(1, len(sides) - number))))
@@ -156,7 +171,9 @@ def _numbered(means: xr.DataArray, driver: Any, dims: list[Hashable]) -> tuple[x
     """Number the records that the driver shares by position, so that a chunk can find its own by label."""
     for dim in dims:
         is_shared = getattr(driver, "sizes", {}).get(dim) == means.sizes[dim]
-        if is_shared and not (dim in means.indexes and dim in driver.indexes and means.indexes[dim].is_unique):
+        if is_shared and not (
+            dim in means.indexes and dim in driver.indexes and means.indexes[dim].is_unique
+        ):
             numbers = {dim: np.arange(means.sizes[dim])}
             means, driver = means.assign_coords(numbers), driver.assign_coords(numbers)
     return means, driver
@@ -181,8 +198,12 @@ class _Estimate:
         has_data = ~np.isnan(means).all(axis=1)
         if self.is_tiled and has_data.sum(axis=0).max() < _FEWEST_YEARS:
             return np.full_like(block, np.nan)
-        place = {dim: slice(*ends) for dim, ends in zip(self.dims, block_info[0]["array-location"], strict=True)}
-        tile = xr.DataArray(block, self.coords.isel(place, missing_dims="ignore").coords, self.dims, self.name, self.attrs)
+        place = {
+            dim: slice(*ends) for dim, ends in zip(self.dims, block_info[0]["array-location"], strict=True)
+        }
+        tile = xr.DataArray(
+            block, self.coords.isel(place, missing_dims="ignore").coords, self.dims, self.name, self.attrs
+        )
         result = decompose(tile, driver=driver, **self.options)
         human, internal = (
             part.transpose(*self.dims).values.reshape(means.shape)
@@ -199,7 +220,7 @@ class _Estimate:
 
 
 def _filled(values: np.ndarray) -> np.ndarray:
-    """Bridge the gaps of (year, month, ...): from other years' same month, or else from the nearest months."""
+    """Bridge the gaps of (year, month, ...) from the same month of other years, or else from near months."""
     for length in (len(values), values.shape[0] * values.shape[1]):
         columns, steps = values.reshape(length, -1).copy(), np.arange(length)
         missing = np.isnan(columns)
@@ -230,7 +251,19 @@ def _adjusted(values: Any, sizes: Any, rows: np.ndarray, adjustment: Adjustment)
     axes = tuple(range(values.ndim))
     rows = da.from_array(within, values.chunks[:1])
     adjust = partial(_adjust, adjustment)
-    return da.blockwise(adjust, axes, values, axes, needed, axes, rows, (0,), align_arrays=False, adjust_chunks={0: values.chunks[0]}, meta=values._meta)
+    return da.blockwise(
+        adjust,
+        axes,
+        values,
+        axes,
+        needed,
+        axes,
+        rows,
+        (0,),
+        align_arrays=False,
+        adjust_chunks={0: values.chunks[0]},
+        meta=values._meta,
+    )
 
 
 def _knots(monthly: np.ndarray) -> np.ndarray:
@@ -258,6 +291,8 @@ def _labelled(values: Any, obj: Labelled, field: Field, dims: tuple[Hashable, ..
     name = field.data.name
     companions = {each.attrs.get("bounds", each.encoding.get("bounds")) for each in obj.coords.values()}
     companions.add(attrs.get("grid_mapping"))
-    result = obj.drop_vars(set(obj.data_vars) - companions).assign({name: xr.DataArray(data, field.data.coords)})
+    result = obj.drop_vars(set(obj.data_vars) - companions).assign(
+        {name: xr.DataArray(data, field.data.coords)}
+    )
     kept = {key: value for key, value in obj.attrs.items() if key not in ("tracking_id", "creation_date")}
     return result.drop_attrs(deep=False).assign_attrs(with_history(kept, note))
