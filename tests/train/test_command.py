@@ -1,4 +1,3 @@
-import inspect
 import json
 import os
 import socket
@@ -11,12 +10,10 @@ import pytest
 import xarray as xr
 
 from xforced.cli import main
+from xforced.cli.train import read_config
 from xforced.networks import registry
-from xforced.train import fit
-from xforced.train.checkpoint import FORMAT
-from xforced.train.config import KEYS, read_config
+from xforced.train.checkpoint import FORMAT, workspace
 from xforced.train.loop import Settings
-from xforced.train.workspace import workspace
 
 pytestmark = pytest.mark.filterwarnings("ignore:The network does not beat")
 BASE = 'output = "mine.safetensors"\nensembles = ["runs.nc"]\n'
@@ -103,16 +100,18 @@ def test_paths_are_relative_to_the_file_as_windows_saves_it(tmp_path):
     }
 
 
-def test_the_file_takes_every_argument_of_fit():
-    assert {*KEYS, "sampler"} == {"output", *inspect.signature(fit).parameters}  # a sampler is code
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         (BASE + "max_minute = 5", "Unknown key 'max_minute'"),
         (BASE + "Steps = 5", "Did you mean 'steps'?"),
-        (BASE + 'steps = "5"', "steps in"),
+        (BASE + 'steps = "5"', "steps must be a whole number"),
+        (BASE + "hold_out = 5", "hold_out must name"),
+        (BASE + "config = 5", "config does not suit"),
+        (BASE + "directory = 5", "not a path"),
+        (BASE + "architecture = [1]", "architecture must be"),
+        (BASE + "device = [1]", "device"),
+        (BASE + "variable = [1]", "No ensemble"),
         (BASE + "steps = -5", "above 0"),
         (BASE + "steps 5", "line 3"),
         (BASE + "[[validation]]\nruns = 'a.nc'\nsteps = 5", "Move it to the top"),

@@ -8,8 +8,7 @@ from xforced import InputError
 from xforced.fields import Quantity
 from xforced.train import Ensemble
 from xforced.train.cache import Layout
-from xforced.train.pairs import Example, Pairs, assemble
-from xforced.train.paper_recipe import OrderedPairs
+from xforced.train.pairs import Example, OrderedPairs, Pairs, assemble
 from xforced.train.validation import Validation, split
 
 CPU = torch.device("cpu")
@@ -73,7 +72,7 @@ def test_a_draw_number_fixes_its_batch(make, prepare):
 
 def test_a_paper_epoch_has_every_ordered_pair_once_but_never_shared_years(make, prepare):
     pairs = OrderedPairs(prepare([Ensemble(make(3, (1975, 2014)), make(2, (2015, 2020), seed=1))]), 1.0, 0)
-    assert pairs.steps(8) == 32 * 3 * 4 // 8
+    assert len(pairs.pairs) == 3 * 4
     batches = [pairs(draw, CPU) for draw in range(24)]
     seen = [(batch.record[0, 0, 0, 0].item(), batch.target[0, 0, 0, 0].item()) for batch in batches]
     assert len(set(seen[:12])) == 12

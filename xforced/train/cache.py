@@ -23,12 +23,13 @@ from xforced.fields import (
 from xforced.methods.neural.detail import Scales
 from xforced.methods.neural.domain import spans_globe
 from xforced.methods.numerics.regression import mean_present
-from xforced.train import sharing
-from xforced.train.ensembles import Joined
-from xforced.train.runs import MemberRun
+from xforced.train.ensembles import Joined, MemberRun
 from xforced.writing import remove_partials, replacing
 
 FORMAT_VERSION = 1
+PROJECTIONS = 8  # arbitrary
+# Copies differ by rounding and packing, and independent years by about 140%.
+TOLERANCE = 0.02
 
 
 class Layout(NamedTuple):
@@ -47,7 +48,7 @@ class Prepared:
     Attributes:
         origins: Shaped (member, year): the first member that has the same values, or -1 for an absent year.
         variance: The internal variance of each cell.
-        signatures: See `sharing.signature`.
+        signatures: See `_signature`.
         warming: The driver's forced and internal global mean (member, year, 2), if there is one.
     """
 
@@ -80,7 +81,7 @@ class Prepared:
         _, mine, theirs = np.intersect1d(self.years[1:], other.years[1:], return_indices=True)
         probes = slice(None, None, max(1, len(mine) // 10))
         first, second = self.signatures[:, mine[probes]], other.signatures[:, theirs[probes]]
-        return any(sharing.same_changes(member, second).any() for member in first)
+        return any(_same_changes(member, second).any() for member in first)
 
 
 def key(ensemble: Joined, layout: Layout) -> str:
@@ -158,9 +159,9 @@ def _summarise(ensemble: Joined, layout: Layout, folder: Path, spans: list[np.nd
         )
         return record
 
-    seen = [(sharing.signature(r), np.isfinite(r).any(axis=1)) for r in map(read, range(len(spans)))]
+    seen = [(_signature(r), np.isfinite(r).any(axis=1)) for r in map(read, range(len(spans)))]
     signatures, has_year = (np.stack(part) for part in zip(*seen, strict=True))
-    origins = sharing.origins(signatures, has_year)
+    origins = _origins(signatures, has_year)
     _require_distinct(ensemble, origins)
 
     total, squares, count = np.zeros((3, len(years), grid.size), np.float32)
@@ -199,3 +200,29 @@ def _require_distinct(ensemble: Joined, origins: np.ndarray) -> None:
                 f"{ensemble.name}: the members {twin} and {member} are duplicates, which would teach the "
                 "network to keep internal variability. Drop one of them."
             )
+
+
+def _signature(record: np.ndarray) -> np.ndarray:
+    """A few random projections (year - 1, PROJECTIONS) of the changes in a record shaped (year, ...).
+
+    Runs get copied, branched and borrowed without a label to say so. Such members' anomalies differ by a
+    constant, so their changes from year to year are compared.
+    """
+    changes = np.nan_to_num(np.diff(record.reshape(len(record), -1), axis=0), copy=False)
+    return changes @ np.random.default_rng(0).standard_normal((changes.shape[1], PROJECTIONS), np.float32)
+
+
+def _same_changes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Where two signatures, which broadcast, agree."""
+    return np.linalg.norm(first - second, axis=-1) < TOLERANCE * np.linalg.norm(first, axis=-1)
+
+
+def _origins(signatures: np.ndarray, has_year: np.ndarray) -> np.ndarray:
+    """For each member and year, the first member with those very values; -1 where it lacks the year."""
+    found = np.empty(has_year.shape, np.int64)
+    for member, own in enumerate(signatures):
+        same = _same_changes(own, signatures[: member + 1])
+        same = np.pad(same, ((0, 0), (1, 0))) | np.pad(same, ((0, 0), (0, 1)))
+        same[member] = True
+        found[member] = same.argmax(axis=0)
+    return np.where(has_year, found, -1)

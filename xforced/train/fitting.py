@@ -1,11 +1,14 @@
 """From a user's ensembles to a scored model."""
 
+import copy
+import math
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from importlib.metadata import version
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dask.base import tokenize
 from tqdm.auto import tqdm
@@ -15,16 +18,17 @@ from xforced.fields import Quantity
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.networks import registry
 from xforced.networks.model import Model, build_network
-from xforced.train import cache, options, report
+from xforced.train import cache
+from xforced.train.checkpoint import checkpoint_path, processes, rank_and_world, wait_for_others, workspace
 from xforced.train.ensembles import Ensembles, Joined, gather
-from xforced.train.loop import Sampler, rank_and_world
+from xforced.train.loop import Sampler
 from xforced.train.patterns import attach_warming
 from xforced.train.presets import PRESETS, TrainingJob
-from xforced.train.validation import POOLED, split
-from xforced.train.workspace import checkpoint_path, processes, wait_for_others, workspace
+from xforced.train.validation import POOLED, announce, conclude, describe_validation, split
 
 # Only a driver's global mean is used.
 DRIVER_LAYOUT = cache.Layout(Quantity(SURFACE_TEMPERATURE, "K"), 5)
+LEARNING_RATE, FINE_TUNING_RATE = 1e-3, 3e-4
 
 
 def fit(
@@ -95,16 +99,16 @@ def fit(
         InputError: For an ensemble with one member or duplicated members, mixed variables, validation runs
             that are also trained on, or a loss that is not finite.
     """
-    options.require_numbers(True, False, steps=steps, batch_size=batch_size, patience=patience)
-    options.require_numbers(True, True, seed=seed)
-    options.require_numbers(False, False, max_minutes=max_minutes, learning_rate=learning_rate)
-    options.require_numbers(False, True, checkpoint_seconds=checkpoint_seconds)
+    _require_numbers(Integral, steps=steps, batch_size=batch_size, patience=patience)
+    _require_numbers(Integral, may_be_zero=True, seed=seed)
+    _require_numbers(Real, max_minutes=max_minutes, learning_rate=learning_rate)
+    _require_numbers(Real, may_be_zero=True, checkpoint_seconds=checkpoint_seconds)
     seed = int(seed)
     parent = None if start_from is None else registry.load(start_from)
     origin = parent and {"name": parent.name, "sha256": parent.sha256}
-    learning_rate = learning_rate or (options.FINE_TUNING_RATE if parent else options.LEARNING_RATE)
-    architecture = options.choose_architecture(architecture, parent, drivers is not None)
-    preset, network = PRESETS[architecture], options.initial_network(parent, architecture, config, seed)
+    learning_rate = learning_rate or (FINE_TUNING_RATE if parent else LEARNING_RATE)
+    architecture = _choose_architecture(architecture, parent, drivers is not None)
+    preset, network = PRESETS[architecture], _initial_network(parent, architecture, config, seed)
     if drivers is not None and validation is not None:
         raise InputError(
             "With drivers, put the validation ensembles among the others, and name them in hold_out."
@@ -114,10 +118,10 @@ def fit(
     given = (
         [] if validation is None else gather(validation, "validation ensemble", variable, member_dim, seed)
     )
-    hold_out = options.held_out_models(hold_out, own)
-    layout = cache.Layout(options.choose_quantity(own[0], parent), network.degrees, *preset.periods(network))
+    hold_out = _held_out_models(hold_out, own)
+    layout = cache.Layout(_choose_quantity(own[0], parent), network.degrees, *preset.periods(network))
     driving = [] if drivers is None else gather(drivers, "ensemble", driver_variable, member_dim, seed)
-    driving = driving and options.matched_drivers(own, driving)
+    driving = driving and _matched_drivers(own, driving)
     keys = [cache.key(ensemble, layout) for ensemble in own + given]
 
     with processes(device) as target:
@@ -154,7 +158,7 @@ def fit(
             data = split(prepared[: len(own)], prepared[len(own) :], hold_out, seed)
             checkpoint = checkpoint_path(directory, run_id)
             if verbose:
-                report.announce(data, checkpoint)
+                announce(data, checkpoint)
             settings = {key: value for key, value in (chosen | limits).items() if value is not None}
             learned = preset.learn(
                 network,
@@ -165,7 +169,7 @@ def fit(
     provenance = {
         "software": {package: version(package) for package in ("xforced", "torch")},
         "trained_on": {ensemble.name: len(ensemble.origins) for ensemble in data.training},
-        "validated_on": report.describe_validation(data),
+        "validated_on": describe_validation(data),
         "started_from": origin,
         **learned.provenance,
     }
@@ -177,7 +181,7 @@ def fit(
         provenance,
         learned.regression_share,
     )
-    report.conclude(model, verbose)
+    conclude(model, verbose)
     return model
 
 
@@ -196,3 +200,68 @@ def _prepare(
         seen[one.name] += 1
         one.name += f" ({seen[one.name]})" if seen[one.name] > 1 else ""
     return prepared
+
+
+def _require_numbers(kind: type, may_be_zero: bool = False, **values: Any) -> None:
+    for key, value in values.items():
+        is_number = (
+            isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(cast(float, value))
+        )
+        if value is not None and not (is_number and (value > 0 or (may_be_zero and value == 0))):
+            noun = "a whole number" if kind is Integral else "a number"
+            raise InputError(
+                f"{key} must be {noun} {'of 0 or more' if may_be_zero else 'above 0'}, not {value!r}."
+            )
+
+
+def _choose_architecture(architecture: str | None, parent: Model | None, has_drivers: bool) -> str:
+    if parent and architecture not in (None, parent.architecture):
+        raise InputError("Fine-tuning keeps the network of start_from. Drop architecture and config.")
+    chosen = parent.architecture if parent else architecture or ("pattern" if has_drivers else "unet")
+    if str(chosen) not in PRESETS:
+        raise InputError(f"architecture must be one of {list(PRESETS)}, not {chosen!r}.")
+    if has_drivers != (chosen == "pattern") or (parent and has_drivers):
+        raise InputError("drivers go with architecture='pattern', which needs them and is never fine-tuned.")
+    return chosen
+
+
+def _initial_network(
+    parent: Model | None, architecture: str, config: Mapping[str, Any] | None, seed: int
+) -> Any:
+    if parent:
+        if config:
+            raise InputError("Fine-tuning keeps the network of start_from. Drop architecture and config.")
+        return copy.deepcopy(parent.network)
+    try:
+        return build_network(architecture, {**PRESETS[architecture].config, **(config or {})}, seed)
+    except (TypeError, IndexError, ArithmeticError, RuntimeError) as error:
+        raise InputError(f"config does not suit the network: {error}.") from None
+
+
+def _held_out_models(hold_out: Sequence[str], ensembles: list[Joined]) -> list[str]:
+    names = list(hold_out) if isinstance(hold_out, Iterable) and not isinstance(hold_out, str) else [hold_out]
+    models = {ensemble.model for ensemble in ensembles}
+    if not set(map(str, names)) < models:
+        raise InputError(f"hold_out must name some but not all of the models {sorted(models)}, not {names}.")
+    return names
+
+
+def _choose_quantity(first: Joined, parent: Model | None) -> Quantity:
+    """The first ensemble gives the variable, and its units unless the parent has its own."""
+    quantity = next(iter(first.members.values()))[0].quantity
+    if parent and parent.quantity == quantity.name:
+        return Quantity(parent.quantity, parent.units)
+    return Quantity(quantity.name, "K") if quantity.name == SURFACE_TEMPERATURE else quantity
+
+
+def _matched_drivers(ensembles: list[Joined], drivers: list[Joined]) -> list[Joined]:
+    """Each ensemble's driver, which has the same name and as many members."""
+    by_name = {driver.name: driver for driver in drivers}
+    for ensemble in ensembles:
+        driver = by_name.get(ensemble.name)
+        if driver is None or len(by_name) < len(drivers) or len(driver.members) != len(ensemble.members):
+            raise InputError(
+                f"{ensemble.name} needs one driver with its {len(ensemble.members)} members, but the drivers "
+                f"are {[(each.name, len(each.members)) for each in drivers]}. Give them in the same form."
+            )
+    return [by_name[ensemble.name] for ensemble in ensembles]

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from xforced.errors import InputError
 from xforced.networks.registry import require_device
-from xforced.train.checkpoint import Progress, State
+from xforced.train.checkpoint import Progress, State, rank_and_world
 lazy from xforced.train.batch import Batch
 lazy from xforced.train.objective import loss
 
@@ -123,7 +123,7 @@ def train(
     identity = settings.identity()
     identity |= {"data": data_id, "network": repr(getattr(network, "config", None)), "processes": str(world)}
     network.to(target).requires_grad_(True)
-    state = State(network, _optimizer(network, settings, target), identity)
+    state = State(network, _optimizer(network, settings, target), settings.ema, identity)
     path = Path(checkpoint) if checkpoint else None
     if path and path.exists():
         state.restore(path)
@@ -159,13 +159,6 @@ def train(
     return progress
 
 
-def rank_and_world() -> tuple[int, int]:
-    """This process's number, and how many train together."""
-    if distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
-
-
 class _Stepper:
     """Takes optimiser steps, several at a time on a GPU so that it rarely waits for the device."""
 
@@ -181,7 +174,6 @@ class _Stepper:
         on_gpu = device.type == "cuda"
         self.use_bfloat16 = settings.mixed_precision and on_gpu and torch.cuda.is_bf16_supported(False)
         self.stride = GPU_STEPS_BETWEEN_SYNCS if on_gpu else 1
-        self.weights, self.averages = list(state.network.parameters()), list(state.average.parameters())
 
     def advance(self) -> None:
         progress, started = self.state.progress, time.monotonic()
@@ -202,14 +194,11 @@ class _Stepper:
         optimizer.zero_grad()
         first = (progress.step * self.world + self.rank) * settings.draws_per_step
         loss = torch.stack([self._backward(first + k) for k in range(settings.draws_per_step)]).sum()
-        norm = nn.utils.clip_grad_norm_(self.weights, settings.max_gradient_norm or math.inf)
+        norm = nn.utils.clip_grad_norm_(self.module.parameters(), settings.max_gradient_norm or math.inf)
         for group in optimizer.param_groups:
             group["lr"] = settings.rate(progress)
         optimizer.step()
-        # The decay starts low, or a short run's average would stay at the initial weights.
-        decay = min(settings.ema, progress.step / (progress.step + 9))
-        with torch.no_grad():
-            torch._foreach_lerp_(list(self.averages), list(self.weights), 1 - decay)
+        self.state.average.update_parameters(self.state.network)
         progress.step += 1
         return torch.where(norm.isfinite(), loss, torch.nan)
 
@@ -237,16 +226,15 @@ def _optimizer(network: nn.Module, settings: Settings, device: torch.device) -> 
 
 def _validate(state: State, validate: Callable[[Any], float] | None, device: torch.device) -> None:
     progress = state.progress
-    for average, buffer in zip(state.average.buffers(), state.network.buffers(), strict=True):
-        average.copy_(buffer)
+    average = state.average.module
     error = None
     if validate:
         with torch.no_grad():
-            error = _from_first_process(validate(state.average) if rank_and_world()[0] == 0 else 0.0, device)
+            error = _from_first_process(validate(average) if rank_and_world()[0] == 0 else 0.0, device)
         if not math.isfinite(error):
             raise InputError(f"The validation error is {error} at step {progress.step}. Check those data.")
     if error is None or all(error < row["validation"] for row in progress.history):
-        state.best.load_state_dict(state.average.state_dict())
+        state.best.load_state_dict(average.state_dict())
         progress.best_step = progress.step
     loss = progress.loss_sum / (progress.step - progress.history[-1]["step"]) if progress.history else None
     progress.history.append(

@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from xforced.train.masks import hide
 
 MAX_WINDOW = 200
 WHOLE_RECORD_SHARE = 0.35
-MIXED_SHARE = 0.5
+MIXED_SHARE = 0.5  # chosen with `benchmarks/training.py small`
 
 
 class Example(NamedTuple):
@@ -108,3 +110,41 @@ def _example(length: int, rng: np.random.Generator, ensemble: Prepared, member: 
     if partners.size == 0 or rng.random() >= MIXED_SHARE:
         return Example(ensemble, member, window)
     return Example(ensemble, member, window, int(rng.choice(partners)), rng.uniform(-math.pi / 4, 0))
+
+
+class OrderedPairs:
+    """As Bône et al. (2024): all ordered pairs of an ensemble's members and mean, shuffled each epoch.
+
+    A draw is a single pair, and gradients add up over a batch: one pair at 2° takes gigabytes.
+    """
+
+    def __init__(self, ensembles: Sequence[Prepared], scale: float, seed: int) -> None:
+        self.scale, self.seed = scale, seed
+        self.pairs = [
+            (ensemble, *pair) for ensemble in ensembles for pair in permutations([*ensemble.spans, None], 2)
+        ]
+
+    def __call__(self, draw: int, device: torch.device) -> Batch:
+        epoch, place = divmod(draw, len(self.pairs))
+        ensemble, first, second = self.pairs[_shuffled(len(self.pairs), self.seed, epoch)[place]]
+        record, target = _read(ensemble, first), _read(ensemble, second)
+        if first is not None and second is not None:
+            target[ensemble.origins[first] == ensemble.origins[second]] = np.nan
+        target[np.isnan(record)] = np.nan
+        arrays = [record / self.scale, target / self.scale, ensemble.variance[None] / self.scale**2]
+        tensors = (torch.from_numpy(array)[None] for array in (*arrays, ensemble.years))
+        return Batch._make([*tensors, torch.ones(1)]).to(device)
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def _read(ensemble: Prepared, member: int | None) -> np.ndarray:
+    """A member, or for None the ensemble mean."""
+    window = slice(0, len(ensemble.years))
+    if member is not None:
+        return ensemble.read(member, window)
+    count = ensemble.read("count", window)
+    return ensemble.read("total", window) / np.where(count > 0, count, np.nan)

@@ -1,7 +1,7 @@
 """How each architecture learns from prepared ensembles. `fit` does all that they share."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -9,20 +9,55 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from xforced.fields import Grid
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.networks.basis_unet.layers import cell_area
 from xforced.networks.model import Model
-from xforced.train import objective, paper_recipe, patterns, report
-from xforced.train.cache import Layout
-from xforced.train.loop import Sampler, Settings, rank_and_world, train
-from xforced.train.pairs import Pairs
-from xforced.train.validation import DataSplit, Validation, network_estimator
+from xforced.networks.paper import PERIOD, REFERENCE_PERIOD, PaperOutput, PaperUNet
+from xforced.train import objective, patterns
+from xforced.train.batch import Batch
+from xforced.train.cache import Layout, Prepared
+from xforced.train.checkpoint import rank_and_world
+from xforced.train.loop import Sampler, Settings, train
+from xforced.train.pairs import OrderedPairs, Pairs
+from xforced.train.validation import DataSplit, Validation, network_estimator, pooled
 
+PAPER_EPOCHS, PAPER_BATCH_SIZE = 32, 8
+# A small validation ensemble can make the error look like none at all.
+MAX_CREDITED_MEMBERS = 50
+# Plain Adam at a constant rate.
+PAPER_SETTINGS: dict[str, Any] = {
+    "warmup": 0,
+    "final_rate": 1,
+    "weight_decay": 0,
+    "max_gradient_norm": None,
+    "ema": 0,
+    "validations": PAPER_EPOCHS,
+}
 STEPS, PATIENCE = 2000, 8
 FEW_MODELS = 3
 # Every variable is scaled to vary about as much as annual surface temperature does in K.
 INTERNAL_SPREAD = 0.5
+
+
+def area_weighted_rmse(output: PaperOutput, batch: Batch) -> Tensor:
+    """The mean of each record's RMSE, over the years that the network returns and the target has."""
+    length, rows = output.forced.shape[1:3]
+    lost = (batch.target.shape[1] - length) // 2
+    target = batch.target[:, lost : lost + length]
+    weight = target.isfinite() * cell_area(rows).to(target.device)
+    squares = (weight * (output.forced - target.nan_to_num()).square()).sum((1, 2, 3))
+    rmse = (squares / weight.sum((1, 2, 3)).clamp_min(1e-12) + 1e-12).sqrt()
+    return (rmse * batch.weight).sum() / batch.weight.sum()
+
+
+def store_error(network: PaperUNet, validation: Sequence[Prepared], scale: float, n_eq: float | None) -> None:
+    """Give the network its standard error: the internal spread over the root of its measured worth."""
+    variance = torch.from_numpy(np.stack([ensemble.variance for ensemble in validation])).nanmean(0)
+    variance = variance.nan_to_num(variance.nanmean().item())
+    network.stderr.copy_((variance / min(n_eq or math.inf, MAX_CREDITED_MEMBERS)).sqrt() / scale)
 
 
 @dataclass(frozen=True)
@@ -118,20 +153,20 @@ class Preset:
 class PaperPreset(Preset):
     """The network and training of Bône et al. (2024)."""
 
-    config = paper_recipe.CONFIG
-    loss = staticmethod(paper_recipe.area_weighted_rmse)  # type: ignore[assignment]
+    config = MappingProxyType({"period": PERIOD, "reference_period": REFERENCE_PERIOD})
+    loss = staticmethod(area_weighted_rmse)  # type: ignore[assignment]
     can_follow_clock = False
 
     def batch_size(self, device: torch.device) -> int:
-        return paper_recipe.BATCH_SIZE
+        return PAPER_BATCH_SIZE
 
     def periods(self, network: Any) -> tuple[Any, ...]:
         return network.config["period"], network.config["reference_period"]
 
     def learn(self, network: Any, job: TrainingJob) -> Learned:
         learned = super().learn(network, job)
-        n_eq = report.pooled(learned.provenance["scores"], "model")["n_eq"]
-        paper_recipe.store_error(network, job.data.validation, learned.scale, n_eq)
+        n_eq = pooled(learned.provenance["scores"], "model")["n_eq"]
+        store_error(network, job.data.validation, learned.scale, n_eq)
         return learned
 
     def _scale(self, job: TrainingJob) -> float:
@@ -140,12 +175,12 @@ class PaperPreset(Preset):
         return 1.0 if is_temperature and not is_inherited else super()._scale(job)
 
     def _schedule(self, job: TrainingJob, scale: float) -> tuple[Sampler, Settings]:
-        pairs = paper_recipe.OrderedPairs(job.data.training, scale, job.settings["seed"])
+        pairs = OrderedPairs(job.data.training, scale, job.settings["seed"])
         defaults: dict[str, Any] = {
-            "steps": pairs.steps(job.batch_size * rank_and_world()[1]),
+            "steps": math.ceil(PAPER_EPOCHS * len(pairs.pairs) / (job.batch_size * rank_and_world()[1])),
             "draws_per_step": job.batch_size,
         }
-        return pairs, Settings(**paper_recipe.SETTINGS | defaults | job.settings)
+        return pairs, Settings(**PAPER_SETTINGS | defaults | job.settings)
 
     def _regression_share(self, network: Any, job: TrainingJob, validate: Validation) -> float:
         return 0.0
