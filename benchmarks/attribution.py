@@ -49,7 +49,7 @@ def global_means(result: xr.Dataset, studies: pd.DataFrame) -> pd.DataFrame:
     frame = pd.DataFrame({name: mean.values for name, mean in series.items()}, parts.time.years).join(studies)
     frame -= frame.loc[first:last].mean()
     change = parts.forced - parts.mean_over(parts.forced, baseline)
-    frame["lower"], frame["upper"] = Interval(0.9).ends(change, parts.change_doubt(baseline))
+    frame["lower"], frame["upper"] = Interval(0.9).ends(change, parts.series_error(baseline=baseline))
     return frame
 
 

@@ -18,6 +18,8 @@ import pandas as pd
 import torch
 import xarray as xr
 from scipy.optimize import minimize
+from xforced.uncertainty.errors import regional_loadings
+from xforced.uncertainty.modes import own_series, space_modes, time_modes, uniform_share, zero_gaps
 
 from recipes.sources import GRID, HELD_OUT, Sources
 from recipes.surrogates.dice import Dice
@@ -26,8 +28,6 @@ from xforced.decomposition import decompose
 from xforced.fields import Grid, read_field
 from xforced.fields.regions import PAPER_REGIONS, Box, named_weights
 from xforced.results import CALIBRATED, Shape
-from xforced.uncertainty.errors import regional_loadings
-from xforced.uncertainty.modes import own_series, space_modes, time_modes, uniform_share, zero_gaps
 
 SST_PERIODS = (("1850", "2014"), ("1950", "2014"))
 PCM_PERIODS = (("1890", "1999"), ("1935", "1999"))

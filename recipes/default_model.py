@@ -20,7 +20,6 @@ from recipes.surrogates.sampler import Surrogates
 from xforced.networks import registry
 from xforced.networks.model import Model, build_network
 from xforced.networks.registry import DEFAULT
-from xforced.results import CALIBRATED
 from xforced.train import Ensemble, fit
 from xforced.train.presets import PRESETS
 
@@ -68,9 +67,7 @@ def main() -> None:
     sources = Sources(Path(os.environ["XFORCED_DATA"]) / "train", HELD_OUT if args.hold_out else ())
     surrogates = Surrogates(sources, args.device, args.years_per_batch, args.seed)
     name = DEFAULT + "-held-out" * args.hold_out
-    start = Model(
-        initial_network(args, surrogates), name, "surface_temperature", "K", error_shape=CALIBRATED._asdict()
-    )
+    start = Model(initial_network(args, surrogates), name, "surface_temperature", "K")
     model = fit(
         [Ensemble(path) for path in sources.ensemble_files()],
         [Ensemble(path) for path in sources.ensemble_files(held_out=True) + sources.complete_files()],

@@ -16,7 +16,6 @@ from recipes.shipping import ship
 from recipes.sources import HELD_OUT, TEST_FAMILIES, Sources, on_grid
 from xforced.fields import Grid
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
-from xforced.methods.driven.estimator import ERROR_SHAPE
 from xforced.networks.model import Model
 from xforced.networks.pattern import Pattern
 from xforced.patterns import SHIPPED
@@ -38,7 +37,7 @@ def learned(
         "held_out_families": [*TEST_FAMILIES, *sources.held_out],
     }
     name = SHIPPED[quantity] + "-held-out" * bool(sources.held_out)
-    return Model(network, name, quantity, units, provenance=provenance, error_shape=ERROR_SHAPE)
+    return Model(network, name, quantity, units, provenance=provenance)
 
 
 def temperature(sources: Sources) -> Model:

@@ -52,7 +52,7 @@ def test_lazy_input_stays_lazy_and_gives_the_same_answer(result, analyse):
 
 def test_the_layout_of_the_axes_and_the_other_records_do_not_matter(result, analyse):
     one = result.isel(member=1, lat=slice(None, None, -1)).roll(lon=7, roll_coords=True)
-    answer = analyse(one.transpose("lon", "time", "lat"))
+    answer = analyse(one.transpose("lon", "time", "lat", ...))
     expected = analyse(result).isel(member=1)
     estimates = [
         name for name in expected if not name.endswith(("_lower", "_upper", "_stderr", "significant"))

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.area_means import area_means
 from xforced.analysis.intervals import described
 from xforced.analysis.parts import Parts
+from xforced.analysis.regional import area_means
 from xforced.fields import Grid, identify_quantity
 from xforced.fields.flat import apply_flat
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.patterns import warming_pattern
 from xforced.results import SEASON_ATTR
-from xforced.uncertainty.modes import sampled, zero_gaps
+from xforced.uncertainty.model import cells_with_data, sampled
 from xforced.uncertainty.records import Axes
 
 # The pattern is scaled to the whole record, which says little if the record is of one region.
@@ -39,11 +39,9 @@ def conflict_variables(parts: Parts, weights: xr.DataArray, total: xr.DataArray)
         scaled, [parts.on_grid("forced_response")], [steps, parts.places, parts.places], parts.grid.dims
     )
     warming, pattern, spread = map(xr.DataArray, found)
-    scale, chance = parts.per_place(
-        partial(_scale_and_chance, parts.axes), weights, warming, parts.internal, numbers=2
-    )
+    (scale,) = parts.sums(weights, warming)
     expected = scale * pattern
-    conflict = (total - expected) / (chance + (scale * spread) ** 2) ** 0.5
+    conflict = (total - expected) / xr.ufuncs.hypot(parts.sum_variability(weights), scale * spread)
     return {
         "models_trend": described(expected, "trend of the models' pattern", total.attrs.get("units", "")),
         "conflict": described(conflict, "trend less that of the models' pattern, standardised", "1"),
@@ -54,7 +52,7 @@ def _scaled_pattern(
     axes: Axes, grid: Grid, of_maps: Callable[..., np.ndarray], forced: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The warming at each step that best scales the pattern, and each place's mean and spread per degree."""
-    maps, cells = warming_pattern(grid), sampled(axes.cells_with_data(forced))
+    maps, cells = warming_pattern(grid), sampled(cells_with_data(forced))
     if not len(cells):
         return forced[:, 0], *np.nan * of_maps(maps[:2], np.ones(grid.size))
     # The scale rests on where the models agree, and not on sea ice.
@@ -64,11 +62,3 @@ def _scaled_pattern(
     (warming,), _ = area_means(weight[None], axes.in_reference[axes.step_year], forced.take(cells, axis=1))
     own = of_maps(maps, np.isfinite(forced[:: 1 + len(forced) // 8]).mean(axis=0, dtype=np.float32))
     return warming * weight.sum() / (weight @ maps[0, cells]), own[0], np.linalg.norm(own[1:], axis=0)
-
-
-def _scale_and_chance(
-    axes: Axes, course: np.ndarray, weights: np.ndarray, warming: np.ndarray, internal: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The warming's trend, and the variance that variability gives a trend."""
-    chance = axes.leftover(course, internal)[2] ** 2 * np.einsum("tp,tp->p", weights, weights)
-    return zero_gaps(warming[:, 0]) @ weights, chance * axes.steps_per_year

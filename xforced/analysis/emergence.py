@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.intervals import Doubt, Interval, described
+from xforced.analysis.intervals import Errors, described, scaled, widened
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import parts_of
 from xforced.errors import InputError
@@ -15,7 +15,11 @@ from xforced.fields.time.steps import SeasonLike
 
 
 def variance_share(
-    result: xr.Dataset, region: Regions | None = None, level: float = 0.9, season: SeasonLike | None = None
+    result: xr.Dataset,
+    region: Regions | None = None,
+    level: float = 0.9,
+    season: SeasonLike | None = None,
+    over: str | None = None,
 ) -> xr.Dataset:
     """The forced share of the variance in time: var(forced) / (var(forced) + var(internal)).
 
@@ -24,6 +28,7 @@ def variance_share(
         region: As for `regional_mean`, giving the share in the regional mean series. None gives maps.
         level: The probability that the interval holds the truth.
         season: For a monthly result, the months to average each year.
+        over: A dimension of records of one climate, such as observational members, to get one interval.
 
     Returns:
         `forced_share`, from 0 to 1, with `_lower` and `_upper`.
@@ -34,7 +39,8 @@ def variance_share(
         >>> result.forced.variance_share("globe").forced_share.item() > 0.5
         True
     """
-    parts, interval = parts_of(result, region, season), Interval(level)
+    parts = parts_of(result, region, season, over)
+    interval = parts.interval(level)
 
     def mean(values: xr.DataArray) -> xr.DataArray:
         return parts.mean_over(values, parts.years)
@@ -45,8 +51,8 @@ def variance_share(
     # An error moves both parts. Its own variance matters where there is hardly any forced response.
     steps = forced.count(parts.time.dim).astype(np.float32)
     gradient = 2 * ((1 - value) * forced + value * internal) / (total * steps)
-    second_order = (1 - 2 * value) * mean(parts.stderr**2) / total
-    lower, upper = interval.ends(value, parts.sum_doubt(gradient.fillna(0)).plus(second_order**2))
+    second_order = (1 - 2 * value) * mean(parts.series_error().stderr ** 2) / total
+    lower, upper = interval.ends(value, widened(parts.sum_error(gradient.fillna(0)), second_order))
     variables = interval.between("forced_share", value, lower.clip(0), upper.clip(max=1))
     return parts.answer(variables, "forced share of variance")
 
@@ -57,6 +63,7 @@ def signal_to_noise(
     region: Regions | None = None,
     level: float = 0.9,
     season: SeasonLike | None = None,
+    over: str | None = None,
 ) -> xr.Dataset:
     """Each year's forced change from a baseline, in standard deviations of internal variability.
 
@@ -68,6 +75,7 @@ def signal_to_noise(
         region: As for `regional_mean`. None gives maps.
         level: The probability that the interval holds the truth.
         season: For a monthly result, the months to average each year.
+        over: A dimension of records of one climate, such as observational members, to get one interval.
 
     Returns:
         `signal_to_noise`, with `_lower` and `_upper`. NaN where the baseline has no data.
@@ -78,10 +86,12 @@ def signal_to_noise(
         >>> result.forced.signal_to_noise(baseline=(1950, 1979)).signal_to_noise.dims
         ('time', 'lat', 'lon')
     """
-    parts = parts_of(result, region, season)
-    ratio, doubt, start = _ratio(parts, baseline)
+    parts = parts_of(result, region, season, over)
+    ratio, error, start = _ratio(parts, baseline)
     ratio = described(ratio, f"forced change from {start} over the internal standard deviation", "1")
-    return parts.answer(Interval(level).around("signal_to_noise", ratio, doubt), "signal-to-noise ratio")
+    return parts.answer(
+        parts.interval(level).around("signal_to_noise", ratio, error), "signal-to-noise ratio"
+    )
 
 
 def time_of_emergence(
@@ -91,6 +101,7 @@ def time_of_emergence(
     region: Regions | None = None,
     level: float = 0.9,
     season: SeasonLike | None = None,
+    over: str | None = None,
 ) -> xr.Dataset:
     """The year from which the forced change stays beyond `threshold` times the noise until the record ends.
 
@@ -103,6 +114,7 @@ def time_of_emergence(
         region: As for `regional_mean`. None gives maps.
         level: That of the interval of `signal_to_noise`, whose ends give the earliest and latest year.
         season: For a monthly result, the months to average each year.
+        over: A dimension of records of one climate, such as observational members, to get one interval.
 
     Returns:
         `time_of_emergence`, with `_lower` and `_upper`: a year, infinity where the signal has not emerged by
@@ -116,11 +128,12 @@ def time_of_emergence(
     """
     if not threshold > 0:
         raise InputError(f"threshold is a number of standard deviations above 0, not {threshold}.")
-    parts, interval = parts_of(result, region, season), Interval(level)
-    ratio, doubt, start = _ratio(parts, baseline)
+    parts = parts_of(result, region, season, over)
+    interval = parts.interval(level)
+    ratio, error, start = _ratio(parts, baseline)
     dim, years = parts.time.dim, parts.along_time(parts.time.years.astype(np.float32))
-    last_year = years.where(ratio.notnull(), -np.inf).max(dim)
-    sign: Any = np.sign(ratio.where(years == last_year).sum(dim))
+    last_year = years.where(interval.centre(ratio).notnull(), -np.inf).max(dim)
+    sign: Any = np.sign(interval.centre(ratio).where(years == last_year).sum(dim))
     size = ratio * sign
 
     def emergence(size: xr.DataArray) -> xr.DataArray:
@@ -129,18 +142,18 @@ def time_of_emergence(
         return year.where(np.isfinite(last_year))
 
     long_name = f"year from which the forced change from {start} exceeds {threshold:g} standard deviations"
-    least, most = interval.ends(size, doubt.times(sign))
+    least, most = interval.ends(size, scaled(error, sign))
     variables = interval.between(
         "time_of_emergence",
-        described(emergence(size), long_name, "year"),
+        described(emergence(interval.centre(size)), long_name, "year"),
         emergence(most),
         emergence(least),
     )
     return parts.answer(variables, "time of emergence")
 
 
-def _ratio(parts: Parts, baseline: Period | None) -> tuple[xr.DataArray, Doubt, str]:
-    """Signal-to-noise, the doubt of it, and the baseline in words."""
+def _ratio(parts: Parts, baseline: Period | None) -> tuple[xr.DataArray, Errors, str]:
+    """Signal-to-noise, the error of it, and the baseline in words."""
     if parts.time.step != "year":
         raise InputError("Signal-to-noise is of annual or seasonal means. Give season=, or use freq='year'.")
     dim, baseline = parts.time.dim, parts.period(baseline, parts.first_years())
@@ -151,5 +164,6 @@ def _ratio(parts: Parts, baseline: Period | None) -> tuple[xr.DataArray, Doubt, 
     independent_years = internal.count(dim).astype(np.float32) * (1 - memory**2) / (1 + memory**2)
 
     ratio = (parts.forced - parts.mean_over(parts.forced, baseline)) / variance**0.5
-    doubt = parts.change_doubt(baseline).times(variance**-0.5).plus(ratio**2 / (2 * independent_years))
-    return ratio, doubt, span(baseline)
+    error = scaled(parts.series_error(baseline=baseline), variance**-0.5)
+    error = widened(error, ratio / (2 * independent_years) ** 0.5)
+    return ratio, error, span(baseline)

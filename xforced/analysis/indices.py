@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.intervals import Interval, described
+from xforced.analysis.intervals import described, scaled
 from xforced.analysis.parts import Parts
 from xforced.analysis.regional import RegionalParts
 from xforced.errors import InputError
@@ -16,9 +16,10 @@ from xforced.fields.regions import BOXES, Box, named_weights
 from xforced.fields.time.steps import SeasonLike
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.fields.values.units import parse_units
-from xforced.methods.numerics.regression import mean_present
-from xforced.uncertainty.modes import leading_vectors, sampled, space_modes, uniform_share, zero_gaps
-from xforced.uncertainty.records import Axes
+from xforced.methods.numerics.components import leading_vectors
+from xforced.methods.numerics.regression import mean_present, zero_gaps
+from xforced.uncertainty.model import Error
+from xforced.uncertainty.records import Record
 
 MIN_COVERAGE = 0.5
 _MIN_REACH = 0.7  # leaves room for coarse cells, which fit a box only roughly
@@ -51,7 +52,12 @@ INDICES = {
 
 
 def index(
-    result: xr.Dataset, name: str, level: float = 0.9, season: SeasonLike | None = None, pattern: bool = False
+    result: xr.Dataset,
+    name: str,
+    level: float = 0.9,
+    season: SeasonLike | None = None,
+    pattern: bool = False,
+    over: str | None = None,
 ) -> xr.Dataset:
     """A climate index of the internal variability, unsmoothed. docs/analysis.md defines each.
 
@@ -65,6 +71,7 @@ def index(
         season: For a monthly result, the months to average each year.
         pattern: Add `NAME_pattern`, the internal variability that goes with one standard deviation of the
             index, with the interval that so short a sample allows.
+        over: A dimension of records of one climate, such as observational members, to get one interval.
 
     Returns:
         The index under its name, and with `_stderr`, `_lower` and `_upper`.
@@ -77,7 +84,8 @@ def index(
     """
     if name not in INDICES:
         raise InputError(f"Unknown index {name!r}. Choose one of: {', '.join(INDICES)}.")
-    mode, interval, cells = INDICES[name], Interval(level), Parts(result, season)
+    mode, cells = INDICES[name], Parts(result, season, over)
+    interval = cells.interval(level)
     _require_quantity(cells, name)
     grid, over_sea = cells.grid, mode.quantity == SURFACE_TEMPERATURE
     if not grid.dims or not all(_reaches(grid, box, over_sea) for box in mode.boxes):
@@ -87,31 +95,27 @@ def index(
     masks = {str(box): _mask(grid, box, over_sea) for box in mode.boxes}
     parts = RegionalParts(cells.result, masks, sums={name: list(mode.boxes.values())})
     if mode.low_centre is None:
-        values, stderr, units = (
-            parts.internal.where(parts.coverage >= MIN_COVERAGE),
-            parts.stderr,
-            parts.units,
-        )
+        values, units = parts.internal.where(parts.coverage >= MIN_COVERAGE), parts.units
+        error = parts.series_error()
     else:
-        areas = (_area(grid, box, over_sea) for box in (*mode.boxes, mode.low_centre))
-        operands = [parts.on_grid(part) for part in ("internal_variability", "forced_stderr")]
+        area, low = (_area(grid, box, over_sea) for box in (*mode.boxes, mode.low_centre))
         steps = {parts.time.dim: len(parts.time.years)}
-        found = apply_flat(partial(_leading_component, parts.axes, *areas), operands, [steps] * 2, grid.dims)
-        values, stderr, units = *map(xr.DataArray, found), "1"
-    stderr = described(stderr + 0 * values, f"standard error of {name}", units)
+        values, amplitude = parts.per_record(partial(_leading_component, area, low), steps, {})
+        error, units = parts.series_error(like=(values, amplitude)), "1"
+    stderr = interval.stderr(values, error).where(interval.centre(values).notnull())
     values = described(values, f"{mode.long_name}, forced response removed", units)
     variables = {
-        **interval.around(name, values, parts.step_doubt(values, stderr).times(-1)),
-        f"{name}_stderr": stderr,
+        **interval.around(name, values, scaled(error, -1)),
+        f"{name}_stderr": described(stderr, f"standard error of {name}", units),
     }
     if pattern:
         operands = [
             Operand(values.variable, [parts.time.dim], gridded=False),
             parts.on_grid("internal_variability"),
         ]
-        slope, error = map(xr.DataArray, apply_flat(_regression, operands, [cells.places] * 2, grid.dims))
+        slope, stderr = map(xr.DataArray, apply_flat(_regression, operands, [cells.places] * 2, grid.dims))
         slope = described(slope, f"regression on the standardised {mode.long_name}", parts.units)
-        variables |= interval.around(f"{name}_pattern", slope, parts.doubt(error, 0 * error, 0 * error))
+        variables |= interval.around(f"{name}_pattern", slope, Error(stderr, xr.zeros_like(stderr), stderr))
     return cells.answer(variables, f"{mode.long_name} index")
 
 
@@ -148,17 +152,11 @@ def _reaches(grid: Grid, box: Box, over_sea: bool) -> bool:
 
 
 def _leading_component(
-    axes: Axes, area: np.ndarray, low_centre: np.ndarray, internal: np.ndarray, stderr: np.ndarray
+    area: np.ndarray, low_centre: np.ndarray, record: Record
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The leading pattern's standardised least-squares amplitude over the cells present, and its error."""
-    everywhere = sampled(axes.cells_with_data(stderr))
-    uniform = uniform_share(
-        axes.annual(internal[:, everywhere]), stderr[:, everywhere], axes.area[everywhere], axes.shape
-    )
+    """The leading pattern's standardised least-squares amplitude over the cells present, and its error's."""
     cells = np.flatnonzero(area)
-    internal, stderr, low_centre, area = (
-        array.take(cells, axis=-1) for array in (internal, stderr, low_centre, area.astype(np.float32))
-    )
+    internal, low_centre, area = record.internal[:, cells], low_centre[cells], area[cells].astype(np.float32)
     present = ~np.isnan(internal)
     centred = zero_gaps(internal - mean_present(internal))
     series = leading_vectors(centred * np.sqrt(area), 1)[1][:, 0]
@@ -167,11 +165,10 @@ def _leading_component(
     pattern *= -np.sign(pattern @ low_centre)
 
     weights = (area * pattern).astype(np.float32)
-    errors = zero_gaps(stderr) @ (space_modes(axes.annual(internal), uniform, axes.shape) * weights).T
     norm = np.where(present @ area >= MIN_COVERAGE * area.sum(), present @ (weights * pattern), np.nan)
     values = zero_gaps(internal) @ weights / norm
     spread = np.sqrt(mean_present((values - mean_present(values)) ** 2))
-    return values / spread, np.linalg.norm(errors, axis=1) / (norm * spread)
+    return values / spread, np.linalg.norm(record.loadings(cells) @ weights) / (mean_present(norm) * spread)
 
 
 def _regression(values: np.ndarray, internal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.intervals import Doubt
-from xforced.analysis.seasons import in_season
+from xforced.analysis.derived import in_season
+from xforced.analysis.intervals import Errors, Interval, mean_across
 from xforced.errors import InputError
 from xforced.fields import with_history
 from xforced.fields.axes import Horizontal, find_horizontal, scalar_name
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.time.periods import Period, read_period, span
 from xforced.fields.time.steps import SeasonLike
-from xforced.results import ANALYSIS_ATTR, FORMAT_ATTR, SEALED_ATTR
-from xforced.uncertainty.prior_free import slow_cosines
-from xforced.uncertainty.records import Axes, read_axes
+from xforced.methods.numerics import spectrum
+from xforced.methods.numerics.regression import zero_gaps
+from xforced.results import ANALYSIS_ATTR, FORMAT_ATTR
+from xforced.uncertainty.model import Error, ErrorModel, Operator, mode_count
+from xforced.uncertainty.records import Axes, Record, per_record, read_axes
 
 END_YEARS = 20
 
@@ -25,7 +27,7 @@ END_YEARS = 20
 class Parts:
     """The places are the grid's cells, or one series. `RegionalParts` has regions instead."""
 
-    def __init__(self, result: xr.Dataset, season: SeasonLike | None = None) -> None:
+    def __init__(self, result: xr.Dataset, season: SeasonLike | None = None, over: str | None = None) -> None:
         if isinstance(result, xr.Dataset):  # read_axes refuses anything else
             if "forced_response_lower" in result:
                 raise InputError("This is already a regional mean. Pass region= with the decomposition.")
@@ -33,7 +35,7 @@ class Parts:
             result = result.expand_dims(self._selected) if self._selected else result
         if season is not None:
             result = in_season(result, season)
-        field, self.axes = read_axes(result)
+        field, self.axes = self._read = read_axes(result)
         assert field.time is not None
         self.result, self.grid, self.time = result, field.grid, field.time
         self.units = str(field.data.attrs.get("units", ""))
@@ -42,7 +44,14 @@ class Parts:
         self.places: dict[Hashable, int] = dict(zip(self.grid.dims, self.grid.shape, strict=True))
         self.in_reference = self.axes.in_reference[self.axes.step_year]
         self.reference_period = span(self.time.years[self.in_reference][[0, -1]].tolist())
-        self._order = list(field.data.dims)
+        self._order, self.over = list(field.data.dims), over
+        if over is not None and over not in self.record_dims:
+            raise InputError(
+                f"over= names a dimension of separate records: one of {self.record_dims}, not {over!r}."
+            )
+
+    def interval(self, level: float) -> Interval:
+        return Interval(level, self.over)
 
     @cached_property
     def forced(self) -> xr.DataArray:
@@ -52,63 +61,81 @@ class Parts:
     def internal(self) -> xr.DataArray:
         return self.result["internal_variability"]
 
-    @cached_property
-    def stderr(self) -> xr.DataArray:
-        return self.result["forced_stderr"]
-
-    @cached_property
-    def course(self) -> xr.Variable:
-        """Each record's `Axes.course`, as (step, column)."""
-        arrays = [self.on_grid(name) for name in ("forced_response", "forced_stderr")]
-        sizes = {self.time.dim: len(self.time.years), "_column": self.axes.columns}
-        return apply_flat(self.axes.course, arrays, [sizes], self.grid.dims)[0]
-
     def on_grid(self, name: str) -> Operand:
         return Operand(self.result.variables[name], [self.time.dim])
 
+    def per_record(self, function: Callable[..., Any], *outputs: Mapping[Any, int]) -> list[xr.DataArray]:
+        """Apply a function to each whole `Record`."""
+        return list(map(xr.DataArray, per_record(function, self.result, self._read, outputs)))
+
     def per_place(
-        self, function: Callable[..., Any], *arrays: xr.DataArray, series: int = 0, numbers: int = 0
-    ) -> tuple[Any, ...]:
-        """Apply a function of the course and (step, place) arrays, which returns such, then (place)."""
+        self, function: Callable[..., Any], *arrays: xr.DataArray | Operand, series: int = 0, numbers: int = 0
+    ) -> list[xr.DataArray]:
+        """Apply a function of (step, place) arrays, which returns `series` such, then `numbers` (place)."""
         timed: dict[Hashable, int] = {self.time.dim: len(self.time.years)}
-        operands = [Operand(self.course, [self.time.dim, "_column"], gridded=False)]
-        operands += [
-            Operand(array.variable.set_dims(dict(array.sizes) | self.places), [self.time.dim])
-            for array in arrays
+        operands = [
+            each
+            if isinstance(each, Operand)
+            else Operand(each.variable.set_dims(dict(each.sizes) | self.places), [self.time.dim])
+            for each in arrays
         ]
         outputs = [timed | self.places] * series + [self.places] * numbers
-        return tuple(map(xr.DataArray, apply_flat(function, operands, outputs, list(self.places))))
+        return list(map(xr.DataArray, apply_flat(function, operands, outputs, list(self.places))))
 
-    def shared(self, internal: xr.DataArray) -> xr.DataArray:
-        """Members that share a forced response speak to it together."""
-        return internal.mean(self.axes.pooled) if self.axes.pooled else internal
+    def sums(self, weights: xr.DataArray, *series: xr.DataArray) -> list[xr.DataArray]:
+        """Each series' sum over time. Weights are zero in gaps, or NaN where there is no answer."""
+        return [self.per_place(_weighted_sum, weights, each, numbers=1)[0] for each in series]
 
-    def sum_doubt(self, weights: xr.DataArray) -> Doubt:
-        """Of a weighted sum of the forced part over time."""
-        arrays = (weights, self.shared(self.internal), self.stderr)
-        return self.doubt(*self.per_place(partial(_sum_doubt, self.axes), *arrays, numbers=3))
+    def sum_error(self, weights: xr.DataArray, transposed: Operator = np.asarray) -> Errors:
+        """That of a weighted sum of the forced part, or of what an operator on its years makes of it."""
+        function = partial(_sum_error, self.axes, transposed)
+        return Error(*self.per_place(function, weights, *self._error_operands(), numbers=3))
 
-    def step_doubt(self, internal: xr.DataArray | None = None, stderr: xr.DataArray | None = None) -> Doubt:
-        """Of the forced part at each step, or of that behind another `internal` series in the same places."""
-        internal = self.shared(self.internal if internal is None else internal)
-        second_opinion = self.per_place(partial(_second_opinion, self.axes), internal, series=2)
-        return self.doubt(self.stderr if stderr is None else stderr, *second_opinion)
+    def series_error(
+        self,
+        operator: Operator = np.asarray,
+        baseline: tuple[int, int] | None = None,
+        like: Sequence[xr.DataArray] = (),
+    ) -> Errors:
+        """That of the forced part at each step, or of what an operator on its years makes of it.
 
-    def filtered_doubts(self, shapes: np.ndarray, readings: np.ndarray) -> tuple[Doubt, Doubt]:
-        """Of `shapes @ readings` times the forced part, given as (step, k) and (k, step), and of the rest."""
-        function = partial(
-            _filtered_doubts, self.axes, shapes.astype(np.float32), readings.astype(np.float32)
+        Args:
+            operator: Linear, and the same for every place.
+            baseline: The years to measure from, if not the result's own.
+            like: Another weighted sum of cells to take instead: its internal series, and its amplitude.
+        """
+        inside = (
+            self.axes.in_reference if baseline is None else self.axes.by_year(self.within(baseline))[:, 0]
         )
-        found = self.per_place(function, self.shared(self.internal), self.stderr, series=6)
-        return self.doubt(*found[:3]), self.doubt(*found[3:])
+        function = partial(_series_error, operator, inside)
+        return Error(*self.per_place(function, *self._error_operands(*like), series=3))
 
-    def change_doubt(self, baseline: tuple[int, int]) -> Doubt:
-        """Of the forced part's change from its mean over a baseline."""
-        inside = self.within(baseline)
-        return self.filtered_doubts(np.ones((len(inside), 1)), inside[None] / inside.sum())[1]
+    def sum_variability(self, weights: xr.DataArray) -> xr.DataArray:
+        """The spread that internal variability gives a weighted sum over time."""
+        function = partial(_sum_variability, self.axes)
+        return self.per_place(function, weights, self.internal, *self._error_operands()[2:], numbers=1)[0]
 
-    def doubt(self, stderr: xr.DataArray, shift: xr.DataArray, noise: xr.DataArray) -> Doubt:
-        return Doubt(stderr, shift, noise, slow_cosines(len(self.axes.years)) - 1)
+    def _amplitudes(self) -> Callable[[Record], np.ndarray]:
+        return Record.amplitudes
+
+    @cached_property
+    def _model(self) -> list[xr.DataArray]:
+        """Each place's amplitude, then the arrays of its record's `ErrorModel`."""
+        years = len(self.axes.years)
+        sizes = {"_year": years, "_mode": mode_count(years)}, {"_spectrum": len(spectrum.POWERS)}
+        return self.per_record(partial(_model_arrays, self._amplitudes()), self.places, *sizes)
+
+    def _error_operands(self, *like: xr.DataArray) -> list[xr.DataArray | Operand]:
+        amplitude, modes, spectra = self._model
+        internal, amplitude = like or (self.internal, amplitude)
+        # Members that share a forced response speak to it together.
+        shared = internal.mean(self.axes.pooled).broadcast_like(internal) if self.axes.pooled else internal
+        return [
+            shared,
+            Operand(amplitude.variable, []),
+            Operand(modes.variable, ["_year", "_mode"], gridded=False),
+            Operand(spectra.variable, ["_spectrum"], gridded=False),
+        ]
 
     def of_maps(self, maps: np.ndarray, present: np.ndarray) -> np.ndarray:
         """Maps (k, cell) in these parts' places, given the share of the years that each cell has."""
@@ -140,14 +167,17 @@ class Parts:
 
     def answer(self, variables: Mapping[str, xr.DataArray], history: str) -> xr.Dataset:
         """Label an analysis with the decomposition's coordinates and provenance."""
-        stale = ("title", FORMAT_ATTR, SEALED_ATTR)
-        attrs = {key: value for key, value in self.result.attrs.items() if key not in stale}
-        attrs |= {ANALYSIS_ATTR: history, "field": self.result["forced_response"].attrs.get("long_name", "")}
-        members = {dim: self.result.sizes[dim] for dim in self.axes.pooled}
+        # An answer makes no claim to CF, which has no unit of a decade.
+        attrs = {
+            key: value for key, value in self.result.attrs.items() if key not in (FORMAT_ATTR, "Conventions")
+        }
+        field = self.result["forced_response"].attrs.get("long_name", "")
+        attrs |= {ANALYSIS_ATTR: history, "field": field, "title": history[0].upper() + history[1:]}
+        if self.over is not None:
+            attrs["over"] = self.over
+            variables = {name: mean_across(each, self.over) for name, each in variables.items()}
         plain = {
-            name: each.variable.set_dims(members | dict(each.sizes)).transpose(
-                *self._order, missing_dims="ignore"
-            )
+            name: each.variable.transpose(*self._order, ..., missing_dims="ignore")
             for name, each in variables.items()
         }
         dims = {dim for each in plain.values() for dim in each.dims}
@@ -174,31 +204,43 @@ def _selected_axes(result: xr.Dataset) -> list[Hashable]:
     return [name for name in found if name is not None and placed]
 
 
-def _sum_doubt(
-    axes: Axes, course: np.ndarray, weights: np.ndarray, internal: np.ndarray, stderr: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    coefficient, noise, _ = axes.leftover(course, internal)
-    along = course[:, 0] @ weights
-    loading = axes.errors(course, stderr).loading(weights)
-    return np.linalg.norm(loading, axis=0), coefficient * along, noise * abs(along)
+def _weighted_sum(weights: np.ndarray, series: np.ndarray) -> np.ndarray:
+    return np.einsum("tp,tp->p", weights, zero_gaps(series))
 
 
-def _second_opinion(axes: Axes, course: np.ndarray, internal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    coefficient, noise, _ = axes.leftover(course, internal)
-    return course[:, :1] * coefficient, abs(course[:, :1]) * noise
+def _model_arrays(amplitudes: Callable[[Record], np.ndarray], record: Record) -> tuple[np.ndarray, ...]:
+    return amplitudes(record), record.model.modes, record.model.spectra
 
 
-def _filtered_doubts(
+def _sum_error(
     axes: Axes,
-    shapes: np.ndarray,
-    readings: np.ndarray,
-    course: np.ndarray,
+    transposed: Operator,
+    weights: np.ndarray,
     internal: np.ndarray,
-    stderr: np.ndarray,
-) -> list[np.ndarray]:
-    coefficient, noise, _ = axes.leftover(course, internal)
-    taken = shapes @ (readings @ course[:, :1])
-    pairs = zip(
-        axes.errors(course, stderr).split(shapes, readings), (taken, course[:, :1] - taken), strict=True
-    )
-    return [part for error, along in pairs for part in (error, along * coefficient, abs(along) * noise)]
+    amplitude: np.ndarray,
+    modes: np.ndarray,
+    spectra: np.ndarray,
+) -> Error[np.ndarray]:
+    """A year's months err together."""
+    weights = transposed(axes.by_year(weights).sum(axis=1))
+    return ErrorModel(modes, spectra).of_sum(weights, axes.annual(internal), amplitude)
+
+
+def _series_error(
+    operator: Operator,
+    baseline: np.ndarray,
+    internal: np.ndarray,
+    amplitude: np.ndarray,
+    modes: np.ndarray,
+    spectra: np.ndarray,
+) -> Error[np.ndarray]:
+    """Each calendar month is a place of its own, as in the draws."""
+    by_month = internal.reshape(len(modes), -1)
+    amplitude = np.resize(amplitude, by_month.shape[1])
+    return ErrorModel(modes, spectra).of_series(operator, baseline, by_month, amplitude)
+
+
+def _sum_variability(
+    axes: Axes, weights: np.ndarray, internal: np.ndarray, modes: np.ndarray, spectra: np.ndarray
+) -> np.ndarray:
+    return ErrorModel(modes, spectra).variability(axes.by_year(weights).sum(axis=1), axes.annual(internal))

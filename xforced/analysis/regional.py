@@ -1,13 +1,12 @@
 """A decomposition's two parts as means over regions, or as sums of such means."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xforced.analysis.area_means import area_means
 from xforced.analysis.intervals import described
 from xforced.analysis.parts import Parts
 from xforced.errors import InputError
@@ -15,8 +14,9 @@ from xforced.fields.axes import Horizontal, find_horizontal
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.regions import Box, Regions, named_weights
 from xforced.fields.time.steps import SeasonLike
-from xforced.uncertainty.records import Axes
-from xforced.uncertainty.regional import regional_stderr
+from xforced.methods.numerics.offsets import cell_offsets
+from xforced.uncertainty.model import sampled
+from xforced.uncertainty.records import Record
 
 MIN_COVERAGE = 0.2  # below it, the coastal cells of an ocean record would pass for the land
 
@@ -28,6 +28,7 @@ class RegionalParts(Parts):
         result: A whole decomposition.
         regions: Names, boxes or masks.
         season: As for `Parts`.
+        over: Likewise.
         squeeze: Whether a lone region gets no `region` dimension.
         sums: Places to make instead, by name, each as the multiple that it takes of each region's mean.
     """
@@ -37,10 +38,11 @@ class RegionalParts(Parts):
         result: xr.Dataset,
         regions: Regions | None,
         season: SeasonLike | None = None,
+        over: str | None = None,
         squeeze: bool = True,
         sums: Mapping[str, list[float]] | None = None,
     ) -> None:
-        super().__init__(result, season)
+        super().__init__(result, season, over)
         if not self.grid.dims:
             raise InputError("This is a decomposition of plain series, which has no regions. Leave them out.")
         if "region" in result.dims:
@@ -61,11 +63,13 @@ class RegionalParts(Parts):
 
     @cached_property
     def _means(self) -> list[xr.DataArray]:
-        operands = [
-            self.on_grid(name) for name in ("forced_response", "internal_variability", "forced_stderr")
-        ]
-        operands.append(Operand(self.shared(self.result["internal_variability"]).variable, [self.time.dim]))
-        return self._over_regions(partial(_regional_parts, self.axes, self._weights, self._mix), operands, 4)
+        operands = [self.on_grid(name) for name in ("forced_response", "internal_variability")]
+        return self._over_regions(
+            partial(_regional_parts, self._weights, self._mix, self.in_reference), operands, 3
+        )
+
+    def _amplitudes(self) -> Callable[[Record], np.ndarray]:
+        return partial(_regional_amplitudes, self._weights, self._mix)
 
     @cached_property
     def forced(self) -> xr.DataArray:
@@ -75,14 +79,10 @@ class RegionalParts(Parts):
     def internal(self) -> xr.DataArray:
         return self._means[1]
 
-    @cached_property
-    def stderr(self) -> xr.DataArray:
-        return self._means[2]
-
     @property
     def coverage(self) -> xr.DataArray:
         """The share of each region's area that has data; for a sum, the least of its regions'."""
-        return self._means[3]
+        return self._means[2]
 
     def mean(self, field: xr.DataArray) -> xr.DataArray:
         """Average a field with the decomposition's grid, steps and baseline over the cells present."""
@@ -107,11 +107,13 @@ class RegionalParts(Parts):
         return list(map(xr.DataArray, apply_flat(function, operands, [sizes] * count, self.grid.dims)))
 
 
-def parts_of(result: xr.Dataset, region: Regions | None, season: SeasonLike | None = None) -> Parts:
+def parts_of(
+    result: xr.Dataset, region: Regions | None, season: SeasonLike | None = None, over: str | None = None
+) -> Parts:
     """Maps if `region` is None, otherwise regional series. The whole of a plain series is itself."""
     if region is None or (isinstance(region, str) and region == "globe" and _is_plain(result)):
-        return Parts(result, season)
-    return RegionalParts(result, region, season)
+        return Parts(result, season, over)
+    return RegionalParts(result, region, season, over)
 
 
 def _is_plain(result: xr.Dataset) -> bool:
@@ -134,21 +136,48 @@ def _mixed(mix: np.ndarray, means: np.ndarray) -> np.ndarray:
 
 
 def _regional_parts(
-    axes: Axes,
-    weights: np.ndarray,
-    mix: np.ndarray,
-    forced: np.ndarray,
-    internal: np.ndarray,
-    stderr: np.ndarray,
-    noise: np.ndarray,
+    weights: np.ndarray, mix: np.ndarray, in_reference: np.ndarray, forced: np.ndarray, internal: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    in_reference = axes.in_reference[axes.step_year]
-    (forced_means, coverage), (internal_means, _) = (
-        area_means(weights, in_reference, part) for part in (forced, internal)
-    )
+    forced_means, coverage = area_means(weights, in_reference, forced)
+    internal_means, _ = area_means(weights, in_reference, internal)
     is_whole_grid = np.isclose(weights.sum(axis=1, keepdims=True), 1)
-    covered = np.where((coverage >= MIN_COVERAGE) | is_whole_grid, 1, np.nan)
-    forced_sums, internal_sums = (_mixed(mix, means * covered) for means in (forced_means, internal_means))
-    error = regional_stderr(axes, weights, mix, noise, stderr, axes.cells_with_data(stderr))
-    least = np.stack([coverage[row != 0].min(axis=0) for row in mix], axis=1)
-    return forced_sums, internal_sums, error + 0 * forced_sums, least
+    is_covered = (coverage >= MIN_COVERAGE) | is_whole_grid
+    sums = (_mixed(mix, np.where(is_covered, means, np.nan)) for means in (forced_means, internal_means))
+    return *sums, np.stack([coverage[row != 0].min(axis=0) for row in mix], axis=1)
+
+
+def _regional_amplitudes(weights: np.ndarray, mix: np.ndarray, record: Record) -> np.ndarray:
+    """The size of each sum's error, from an even sample of its regions' cells."""
+    loadings = []
+    for area in weights:
+        cells = sampled(record.cells[area[record.cells] > 0])
+        shares = area[cells] * (~np.isnan(record.stderr[:, cells])).mean(axis=0)
+        loadings.append(record.loadings(cells) @ shares / (shares.sum() or 1))
+    return np.linalg.norm(mix @ loadings, axis=1)
+
+
+def area_means(
+    weights: np.ndarray, in_reference: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Average values (step, cell) with weights (region, cell) over the cells present.
+
+    Returns:
+        The means, and the share of each region's weight behind them, both as (region, step).
+    """
+    means = weights @ values.T / weights.sum(axis=1, keepdims=True)
+    if not np.isnan(means).any():
+        return means, np.ones_like(means)
+    found = [_area_mean(values.compress(area > 0, axis=1), area[area > 0], in_reference) for area in weights]
+    return np.stack([mean for mean, _ in found]), np.stack([share for _, share in found])
+
+
+def _area_mean(
+    values: np.ndarray, area: np.ndarray, in_reference: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    gaps = np.isnan(values)
+    values, present = np.where(gaps, 0, values), (~gaps).astype(np.float32)
+    covered = present @ area
+    with np.errstate(invalid="ignore", divide="ignore"):
+        plain = values @ area / covered
+        offset = cell_offsets(plain[in_reference], present[in_reference], area)
+        return plain - present @ (area * offset) / covered, covered / area.sum()

@@ -17,7 +17,6 @@ lazy import xarray as xr
 
 from xforced.errors import InputError
 from xforced.networks import tensorfile
-from xforced.results import SHAPE_ATTR, Shape
 lazy from xforced.fields import Quantity, conversion_factor
 
 FORMAT = tensorfile.Format("model", version=2)
@@ -43,8 +42,6 @@ class Model:
         scale: The size of the anomalies that it was trained on.
         provenance: How it was made. Anything that JSON can hold.
         regression_share: How much of the estimate comes from method="global_mean".
-        error_shape: How its errors are correlated, as arguments of `xforced.uncertainty.Shape`. Those that it
-            lacks are the default's.
     """
 
     network: Any = field(repr=False)
@@ -54,7 +51,6 @@ class Model:
     scale: float = 1.0
     provenance: dict[str, Any] = field(default_factory=dict, repr=False)
     regression_share: float = 0.0
-    error_shape: dict[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def architecture(self) -> str:
@@ -70,8 +66,7 @@ class Model:
     @property
     def attrs(self) -> dict[str, str]:
         """What to record on its results."""
-        calibration = {SHAPE_ATTR: json.dumps(self.error_shape, sort_keys=True)} if self.error_shape else {}
-        return {"model_name": self.name, "model_sha256": self.sha256, **calibration}
+        return {"model_name": self.name, "model_sha256": self.sha256}
 
     @cached_property
     def sha256(self) -> str:
@@ -112,7 +107,6 @@ class Model:
             "provenance": self.provenance,
             "regression_share": self.regression_share,
             "inputs": self.inputs,
-            "error_shape": self.error_shape,
         }
         return FORMAT.encode(header, self.network.state_dict())
 
@@ -134,9 +128,7 @@ class Model:
                 _require_fit(header["architecture"], header["config"], weights)
             network = build_network(header["architecture"], header["config"]).eval().requires_grad_(False)
             network.load_state_dict(weights)
-            error_shape = dict(header.get("error_shape", {}))
-            Shape.checked(error_shape)
-            model = cls(network, name, quantity, units, scale, dict(header["provenance"]), share, error_shape)
+            model = cls(network, name, quantity, units, scale, dict(header["provenance"]), share)
             if tuple(header.get("inputs", model.inputs)) != model.inputs:
                 raise ValueError("its inputs do not fit its architecture")
         except KeyError as error:
@@ -154,7 +146,7 @@ def build_network(architecture: str, config: dict[str, Any], seed: int = 0) -> A
     network_class = pkgutil.resolve_name(ARCHITECTURES[architecture])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return network_class(**config)
+        return network_class(**config).float()  # whatever the caller has made the default
 
 
 def _require_fit(architecture: str, config: dict[str, Any], weights: dict[str, Tensor]) -> None:

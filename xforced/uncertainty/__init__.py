@@ -1,7 +1,6 @@
-"""Errors of a decomposition beyond single cells: draws of the forced field, regional means and trends."""
+"""The error model of a decomposition, and draws from it."""
 
-from xforced.results import Shape
-from xforced.uncertainty.errors import rebase_stderr
-from xforced.uncertainty.sampling import change_stderr, draws, regional_errors
+from xforced.uncertainty.model import rebase_stderr
+from xforced.uncertainty.sampling import change_stderr, draws, regional_errors, synthetic_ensemble
 
-__all__ = ["Shape", "change_stderr", "draws", "rebase_stderr", "regional_errors"]
+__all__ = ["change_stderr", "draws", "rebase_stderr", "regional_errors", "synthetic_ensemble"]

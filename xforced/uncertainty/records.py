@@ -1,10 +1,9 @@
-"""A decomposition as plain arrays, one record at a time."""
+"""A labelled decomposition as plain arrays, one record at a time, each with its error model."""
 
-import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,20 +14,17 @@ from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.time.periods import read_span
 from xforced.fields.time.steps import MONTH, YEAR
 from xforced.methods.numerics.regression import mean_present
-from xforced.results import POOLED_ATTR, SEALED_ATTR, Shape, Split
-from xforced.uncertainty.errors import Errors
-from xforced.uncertainty.modes import mode_count, own_series, sampled, space_modes, time_modes, uniform_share
-from xforced.uncertainty.prior_free import leftover, slow_direction
-from xforced.uncertainty.seal import require_intact
-
-
-class Record(NamedTuple):
-    """One record's parts, as (step, cell) arrays, and its place among the result's records."""
-
-    number: int
-    forced: np.ndarray
-    internal: np.ndarray
-    stderr: np.ndarray
+from xforced.results import FORMAT_ATTR, FORMAT_VERSION, POOLED_ATTR, Split
+from xforced.uncertainty import integrity
+from xforced.uncertainty.integrity import SIZE_COUNT, SIZES, SIZES_DIM
+from xforced.uncertainty.model import (
+    ErrorModel,
+    amplitudes,
+    cells_with_data,
+    sampled,
+    space_modes,
+    unison_share,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,63 +36,60 @@ class Axes:
     step_year: np.ndarray  # each step's position in `years`
     in_reference: np.ndarray
     area: np.ndarray
-    shape: Shape
+    has_attrs: bool  # arithmetic may drop them all
     pooled: list[str]  # the dimension, if any, of members that share their forced response
-    is_sealed: bool
 
     @property
     def steps_per_year(self) -> int:
         return len(self.step_year) // len(self.years)
 
-    @property
-    def columns(self) -> int:
-        """Of `course`."""
-        return 1 + mode_count(len(self.years))
+    def by_year(self, values: np.ndarray) -> np.ndarray:
+        """Values (step, ...) as (year, month, ...), with one month for an annual result."""
+        return values.reshape(len(self.years), self.steps_per_year, *values.shape[1:])
 
     def annual(self, values: np.ndarray) -> np.ndarray:
-        if self.steps_per_year == 1:
-            return values
-        return mean_present(values.reshape(len(self.years), self.steps_per_year, *values.shape[1:]), 1)
+        return values if self.steps_per_year == 1 else mean_present(self.by_year(values), 1)
 
-    def cells_with_data(self, values: np.ndarray) -> np.ndarray:
-        complete = ~np.isnan(values[-1])
-        return np.flatnonzero(complete if complete.all() else ~np.isnan(values).all(axis=0))
 
-    def require_intact(self, forced: np.ndarray, stderr: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Refuse a record whose errors arithmetic has changed. Return the sample of it that was checked."""
-        cells = sampled(self.cells_with_data(stderr))
-        forced, stderr = forced.take(cells, axis=1), stderr.take(cells, axis=1)
-        require_intact(forced, stderr, self.in_reference[self.step_year], self.is_sealed)
-        return forced, stderr, self.area[cells]
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One record's variables as (step, cell) arrays, which are known to be as `decompose` gave them.
 
-    def course(self, forced: np.ndarray, stderr: np.ndarray) -> np.ndarray:
-        """How a record's errors run in time, as (step, column): its slow direction, then its time modes.
+    Attributes:
+        shared: The internal variability that bears on the forced response: for members that share one, that
+            of their mean.
+    """
 
-        A year's months err together.
-        """
-        forced, stderr, area = self.require_intact(forced, stderr)
-        forced, stderr = self.annual(forced), self.annual(stderr)
-        own, zero_line = own_series(forced, stderr, area), self.in_reference & ~np.isnan(stderr).all(axis=1)
-        slow = slow_direction(own[:, 0])
-        columns = [slow - slow[self.in_reference].mean(), time_modes(own, zero_line, self.shape)]
-        return np.column_stack(columns).astype(np.float32)[self.step_year]
+    axes: Axes
+    forced: np.ndarray
+    internal: np.ndarray
+    stderr: np.ndarray
+    shared: np.ndarray
 
-    def errors(self, course: np.ndarray, stderr: np.ndarray) -> Errors:
-        """Those of places whose standard errors are (step, place)."""
-        zero_line = self.in_reference[self.step_year] & ~np.isnan(stderr).all(axis=1)
-        return Errors(course[:, 1:], stderr, zero_line)
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """Those that ever have data."""
+        return cells_with_data(self.stderr)
 
-    def record_errors(self, record: Record) -> Errors:
-        return self.errors(self.course(record.forced, record.stderr), record.stderr)
+    @cached_property
+    def model(self) -> ErrorModel:
+        cells = sampled(self.cells)
+        forced, shared = (self.axes.annual(part.take(cells, axis=1)) for part in (self.forced, self.shared))
+        return ErrorModel.fit(forced, shared, self.axes.area[cells])
 
-    def space(self, record: Record) -> np.ndarray:
-        internal, cells = self.annual(record.internal), sampled(self.cells_with_data(record.stderr))
-        uniform = uniform_share(internal[:, cells], record.stderr[:, cells], self.area[cells], self.shape)
-        return space_modes(internal, uniform, self.shape)
+    @cached_property
+    def unison(self) -> float:
+        cells = sampled(self.cells)
+        return unison_share(self.axes.annual(self.shared.take(cells, axis=1)), self.axes.area[cells])
 
-    def leftover(self, course: np.ndarray, internal: np.ndarray) -> tuple[np.ndarray, ...]:
-        """`prior_free.leftover` of places' internal parts (step, place)."""
-        return leftover(self.annual(internal).T, self.annual(course[:, 0]))
+    def amplitudes(self, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The size of the cells' errors, as multiples of the model's modes."""
+        stderr = self.axes.annual(self.stderr[:, cells])
+        return self.model.calibration.scale * amplitudes(self.model.modes, stderr, self.axes.in_reference)
+
+    def loadings(self, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Maps (map, cell) whose products give the covariance of those multiples between cells."""
+        return self.amplitudes(cells) * space_modes(self.axes.annual(self.shared[:, cells]), self.unison)
 
 
 def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
@@ -114,10 +107,12 @@ def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
     attrs = field.data.attrs | result.attrs
     if not regular or attrs.get("record_period", span) != span:
         raise InputError("The result lacks some steps. Pass the whole decomposition, and select steps after.")
+    if (version := attrs.get(FORMAT_ATTR, 1)) > FORMAT_VERSION:
+        raise InputError(f"The result has format {version}, from a later release. Upgrade xforced.")
+    if version > 1 and SIZES not in result.variables:
+        raise integrity.changed_error()
     period = attrs.get("reference_period")
     in_reference = reference_years(years, read_span(period) if period else None)
-    # Arithmetic may drop every attribute. Results saved before there was a seal have the others.
-    is_sealed = bool(attrs.get(SEALED_ATTR, "record_period" not in attrs))
     pooled = [str(dim) for dim in field.record_dims if dim == attrs.get(POOLED_ATTR)]
     return field, Axes(
         field.time.dim,
@@ -125,31 +120,47 @@ def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
         steps - years[0],
         in_reference,
         field.grid.area,
-        Shape.of(attrs),
+        "record_period" in attrs,
         pooled,
-        is_sealed,
     )
 
 
 def per_record(
-    function: Callable[[Record], np.ndarray], result: xr.Dataset, sizes: Mapping[Hashable, int]
-) -> xr.DataArray:
-    """Apply a function to each record, lazily if the result is lazy. `sizes` names its output's axes.
+    function: Callable[..., Any],
+    result: xr.Dataset,
+    read: tuple[Field, Axes],
+    outputs: Sequence[Mapping[Any, int]],
+    *others: Operand,
+) -> tuple[xr.Variable, ...]:
+    """Apply a function to each `Record` and to its part of `others`, lazily if the result is lazy.
 
-    Members that share a forced response share its error too, which comes from the variability of their mean.
+    `read` is what `read_axes` gave, and `outputs` are as for `apply_flat`.
     """
-    field, axes = read_axes(result)
-    parts = [result[name].mean(axes.pooled) if axes.pooled else result[name] for name in Split._fields]
-    others = {dim: result.sizes[dim] for dim in field.record_dims if dim not in axes.pooled}
-    shape = tuple(others.values())
-    numbers = xr.DataArray(np.arange(math.prod(shape)).reshape(shape), dims=tuple(others))
-    operands = [Operand(numbers, [], gridded=False), *(Operand(part, [axes.time_dim]) for part in parts)]
-    (found,) = apply_flat(partial(_on_record, function), operands, [sizes], field.grid.dims)
-    if not axes.pooled:
-        return found
-    members = result[axes.pooled[0]].reset_coords(drop=True)
-    return found.broadcast_like(members)
+    field, axes = read
+    forced, internal, stderr = (result.variables[name] for name in Split._fields)
+    shared = internal.mean(axes.pooled) if axes.pooled else internal
+    original = result.variables.get(SIZES, xr.Variable(SIZES_DIM, np.full(SIZE_COUNT, np.nan, np.float32)))
+    cells = {dim: field.data.sizes[dim] for dim in field.grid.dims}
+    operands = [Operand(original.set_dims(dict(original.sizes) | cells), [SIZES_DIM])]
+    operands += [Operand(part, [axes.time_dim]) for part in (forced, internal, stderr, shared)]
+    return apply_flat(partial(_on_record, function, axes), [*operands, *others], outputs, field.grid.dims)
 
 
-def _on_record(function: Callable[[Record], np.ndarray], number: int, *parts: np.ndarray) -> np.ndarray:
-    return function(Record(int(number), *(part.astype(np.float32, copy=False) for part in parts)))
+def _on_record(function: Callable[..., Any], axes: Axes, original: np.ndarray, *arrays: np.ndarray) -> Any:
+    record = Record(axes, *(part.astype(np.float32, copy=False) for part in arrays[:4]))
+    if np.isnan(original).all():
+        integrity.require_plausible(
+            record.forced, record.stderr, axes.in_reference[axes.step_year], axes.has_attrs
+        )
+    else:
+        integrity.require_intact(original, record.forced, record.internal, record.stderr)
+    return function(record, *arrays[4:])
+
+
+def with_sizes(result: xr.Dataset, time_dim: Hashable, grid_dims: Sequence[Hashable]) -> xr.Dataset:
+    """Mark a new result with the coordinate by which `per_record` notices a later edit."""
+    operands = [Operand(result.variables[name], [time_dim]) for name in Split._fields]
+    shape = {SIZES_DIM: SIZE_COUNT} | {dim: result.sizes[dim] for dim in grid_dims}
+    (sizes,) = apply_flat(integrity.sizes, operands, [shape], grid_dims)
+    sizes.attrs = dict(integrity.SIZES_ATTRS)
+    return result.assign_coords({SIZES: sizes}).assign_attrs({FORMAT_ATTR: FORMAT_VERSION})

@@ -1,6 +1,5 @@
 """Regress each cell on series that follow the warming, and shrink the maps by the record's own noise."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -16,7 +15,6 @@ from xforced.methods.driven.series import forced_basis
 from xforced.methods.driven.shrinkage import Belief, shrink
 from xforced.methods.numerics.regression import mean_present
 from xforced.methods.protocol import Estimate, Setting
-from xforced.results import SHAPE_ATTR
 lazy from xforced.networks import registry
 lazy from xforced.networks.registry import Reference
 
@@ -35,13 +33,11 @@ MINOR_SIZE, MINOR_INFLATION = 1.0, 1.7
 # The forced global mean errs about as much as a fit of this many series would.
 WARMING_FREEDOM = 10
 MAX_DRIVER_GAPS = 0.1
-# How its errors are correlated, unless its model says otherwise.
-ERROR_SHAPE = {"own_share": 0.1, "decay": 1.4, "memory": 1.5, "unison": 1.5}
 
 
 def build(setting: Setting) -> Driven:
     """Bind the user's model, or else the shipped pattern for the quantity if there is one."""
-    model, attrs = setting.model, {"method": "driven", SHAPE_ATTR: json.dumps(ERROR_SHAPE, sort_keys=True)}
+    model, attrs = setting.model, {"method": "driven"}
     if model is not None or (name := choose_model(setting.grid, setting.quantity)):
         model = model or registry.resolve(name)
         attrs |= registry.load(model).attrs

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.linalg import eigh
 lazy from sklearn.utils.extmath import randomized_svd
 
 from xforced.methods.numerics.gaps import fill_gaps
 
 _MAX_EXACT_SIZE = 1500  # beyond this a full eigendecomposition takes longer than all the rest
 _MAX_COMPONENTS = 300
+_MAX_EXACT_STEPS = 300  # the same, where only a few are wanted
 
 
 class Components(NamedTuple):
@@ -53,3 +55,18 @@ def leading_series(matrix: np.ndarray, share: float) -> np.ndarray:
     if len(vectors) != rows:
         vectors = matrix @ vectors.astype(matrix.dtype)
     return vectors / (np.sqrt(np.mean(vectors**2, axis=0, dtype=np.float64)) + 1e-30)
+
+
+def leading_vectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest squared singular values of (step, cell), and their left vectors."""
+    size = float(np.abs(matrix).max(initial=0)) or 1.0
+    matrix = matrix / size  # squares of small units would underflow in float32
+    if min(matrix.shape) > _MAX_EXACT_STEPS:
+        vectors, singular, _ = randomized_svd(matrix, count, n_iter=4, random_state=0)
+        return (size * singular.astype(float)) ** 2, vectors
+    if matrix.shape[1] < len(matrix):
+        vectors, singular, _ = np.linalg.svd(np.pad(matrix, ((0, 0), (0, count))), full_matrices=False)
+        return (size * singular[:count].astype(float)) ** 2, vectors[:, :count]
+    last = len(matrix) - 1
+    squares, vectors = eigh((matrix @ matrix.T).astype(float), subset_by_index=[last + 1 - count, last])
+    return squares[::-1].clip(0) * size**2, vectors[:, ::-1]

@@ -41,6 +41,11 @@ def mean_present(values: np.ndarray, axis: int = 0) -> np.ndarray:
         return values.sum(axis=axis, where=present) / present.sum(axis=axis, dtype=values.dtype)
 
 
+def zero_gaps(values: np.ndarray) -> np.ndarray:
+    gaps = np.isnan(values)
+    return np.where(gaps, np.float32(0), values) if gaps.any() else values
+
+
 def regress(
     values: np.ndarray,
     series: np.ndarray,

@@ -1,0 +1,279 @@
+"""The error model of one record, on plain arrays. Every interval and draw comes from it.
+
+The true forced response is drawn from a mixture of two Gaussians:
+
+- Usually it is the estimate plus an error of the size that the method reported. That error is a product of
+  series in time and maps in space.
+- Otherwise the method's assumptions are wrong. The truth is then the estimate plus a smooth of what was
+  called internal, and its error is the variability that such a smooth lets through.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from xforced.methods.numerics import spectrum
+from xforced.methods.numerics.components import leading_vectors
+from xforced.methods.numerics.regression import cell_blocks, mean_present, zero_gaps
+from xforced.methods.numerics.smoothing import spline, stiffness
+
+
+class Calibration(NamedTuple):
+    """Fitted to the training ensembles by `recipes/calibrate_uncertainty.py`."""
+
+    own_share: float = 0.8
+    """Of the error's variance, the share along the forced response's own leading series."""
+    decay: float = 1.0
+    """The rest lies along cosines, whose variance falls as this power of frequency."""
+    unison: float = 5.0
+    """The odds that the error has one sign everywhere, over those of the internal variability."""
+    scale: float = 1.0
+    """The first part's spread over the reported error. The second part makes up the rest."""
+    period: float = 30.0
+    """The smooth halves the amplitude of a wave of this many years."""
+
+
+CALIBRATED = Calibration()
+DEPARTURE_CHANCE = 0.25
+"""That of the second part. A 90% interval then holds any change that the smooth follows 80% of the time."""
+
+OWN_SERIES = 12
+# Leading series and regional errors show in a sample of this many cells.
+SAMPLED_CELLS = 1200
+# A long record's smooth has at most this many waves, which the slow cosines still resolve.
+MAX_WAVES = 30
+
+type Operator = Callable[[np.ndarray], np.ndarray]
+
+
+class Error[Values](NamedTuple):
+    """The mixture of a linear statistic of the forced response."""
+
+    stderr: Values
+    """The standard error if the method's assumptions hold."""
+    shift: Values
+    """If they do not, the mean less the estimate."""
+    noise: Values
+    """The standard error about that."""
+
+
+def mode_count(years: int) -> int:
+    return OWN_SERIES + spectrum.slow_count(years)
+
+
+def sampled(cells: np.ndarray) -> np.ndarray:
+    """Evenly spread among those given."""
+    return cells[np.linspace(0, len(cells) - 1, min(len(cells), SAMPLED_CELLS)).astype(int)]
+
+
+def cells_with_data(values: np.ndarray) -> np.ndarray:
+    complete = ~np.isnan(values[-1])
+    return np.flatnonzero(complete if complete.all() else ~np.isnan(values).all(axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """What all the places of a record share. Fields are shaped (year, place), with NaN in gaps.
+
+    Attributes:
+        modes: Series (year, mode) whose products give the error's covariance in time, on an arbitrary scale.
+        spectra: The probability of each of `spectrum.candidates`.
+    """
+
+    modes: np.ndarray
+    spectra: np.ndarray
+    calibration: Calibration = CALIBRATED
+
+    @classmethod
+    def fit(
+        cls, forced: np.ndarray, internal: np.ndarray, area: np.ndarray, calibration: Calibration = CALIBRATED
+    ) -> Self:
+        """From a sample of the record's cells."""
+        maps = slow_maps(internal)
+        spectra = spectrum.posterior(
+            maps, spectrum.candidates(len(internal), len(maps)), spectrum.unabsorbed(len(maps))
+        )
+        return cls(time_modes(forced, area, calibration), spectra, calibration)
+
+    def of_sum(self, weights: np.ndarray, internal: np.ndarray, amplitude: np.ndarray) -> Error[np.ndarray]:
+        """The error of each place's weighted sum over the years. Weights are zero in gaps."""
+        variances = [
+            np.einsum("mp,mp->p", np.square(basis.T @ weights), variance)
+            for basis, variance in self._terms(internal, amplitude)
+        ]
+        shift = np.einsum("tp,tp->p", weights, self.departure(internal))
+        return Error(np.sqrt(variances[0]), shift, np.sqrt(variances[1]))
+
+    def of_series(
+        self, operator: Operator, baseline: np.ndarray, internal: np.ndarray, amplitude: np.ndarray
+    ) -> Error[np.ndarray]:
+        """The error of a linear operator's series, less their mean over the `baseline` years with data."""
+        error = Error(*(np.empty_like(internal) for _ in Error._fields))
+        for places in cell_blocks(*internal.shape):
+            part = internal[:, places]
+            means = _mean_weights(baseline, part)
+            stderr, noise = (
+                np.sqrt(_variance_about(operator(basis), variance, means))
+                for basis, variance in self._terms(part, amplitude[places])
+            )
+            shift = operator(self.departure(part))
+            shift -= (shift * means).sum(axis=0)
+            for whole, values in zip(error, (stderr, shift, noise), strict=True):
+                whole[:, places] = np.where(np.isnan(part), np.nan, values)
+        return error
+
+    def variability(self, weights: np.ndarray, internal: np.ndarray) -> np.ndarray:
+        """The spread that internal variability gives each place's weighted sum over the years."""
+        count = len(internal) - 1
+        variance = self.sample_weights(count) @ np.square(slow_maps(internal, count), dtype=float)
+        along = spectrum.cosines(len(internal), count).T @ weights
+        return np.sqrt(np.einsum("kp,kp->p", variance, along**2))
+
+    def departure(self, internal: np.ndarray) -> np.ndarray:
+        """The smooth of the internal variability, which may be forced after all."""
+        present = ~np.isnan(internal)
+        if not present.all():
+            # Each year stands in for its missing neighbours.
+            years = np.arange(len(internal))
+            near = np.exp(-abs(years[:, None] - years).clip(max=60) / 3).astype(np.float32)
+            internal = zero_gaps(internal - mean_present(internal))
+            internal *= near.sum(axis=1, keepdims=True) / (near @ present).clip(1)
+        return self.smoothed(internal)
+
+    def smoothed(self, series: np.ndarray) -> np.ndarray:
+        shapes, gain = _smoother(len(self.modes), self.calibration.period)
+        return shapes @ (gain * (shapes.T @ series))
+
+    def sample_weights(self, count: int) -> np.ndarray:
+        """`spectrum.sample_weights` of this many cosines."""
+        spectra = spectrum.candidates(len(self.modes), count)
+        return spectrum.sample_weights(self.spectra, spectra, spectra, spectrum.unabsorbed(count))
+
+    @cached_property
+    def slow_weights(self) -> np.ndarray:
+        return self.sample_weights(spectrum.slow_count(len(self.modes)))
+
+    @cached_property
+    def noise_series(self) -> np.ndarray:
+        """What the smooth lets through of each slow cosine."""
+        return self.smoothed(spectrum.cosines(len(self.modes), len(self.slow_weights)))
+
+    @cached_property
+    def fast_modes(self) -> np.ndarray:
+        """The part of the first error that the smooth cannot mend."""
+        return self.modes - self.smoothed(self.modes)
+
+    def _terms(self, internal: np.ndarray, amplitude: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each part of the mixture as independent series (year, k), and their variance (k, place)."""
+        reported = np.broadcast_to(np.square(amplitude, dtype=float), (self.modes.shape[1], len(amplitude)))
+        noise = self.slow_weights @ np.square(slow_maps(internal), dtype=float)
+        return [
+            (self.modes, reported),
+            (np.hstack([self.fast_modes, self.noise_series]), np.vstack([reported, noise])),
+        ]
+
+
+def slow_maps(internal: np.ndarray, count: int | None = None) -> np.ndarray:
+    """The coefficients (cosine, place) of the slowest cosines, as large in a place with gaps as without."""
+    waves = spectrum.cosines(len(internal), count or spectrum.slow_count(len(internal)))
+    if not np.isnan(maps := waves.T @ internal).any():
+        return maps
+    share = (~np.isnan(internal)).mean(axis=0, dtype=np.float32)
+    return waves.T @ zero_gaps(internal - mean_present(internal)) / np.sqrt(share.clip(1e-6))
+
+
+def time_modes(forced: np.ndarray, area: np.ndarray, calibration: Calibration = CALIBRATED) -> np.ndarray:
+    """`ErrorModel.modes`. A fitted map errs in step with its series, and what the series miss is slow."""
+    years = len(forced)
+    weight = area * (~np.isnan(forced)).mean(axis=0) ** 4  # complete cells show the series best
+    centred = zero_gaps(forced - mean_present(forced)) * np.sqrt(weight, dtype=np.float32)
+    squares, own = leading_vectors(centred, OWN_SERIES)
+    # Fitting a series costs much the same error whatever its size, unless it has been shrunk away.
+    own = own * spectrum.unit_length(squares**0.25, 0)
+    count = spectrum.slow_count(years)
+    waves = spectrum.cosines(years, count) * spectrum.unit_length(
+        np.arange(1, count + 1) ** (-calibration.decay / 2), 0
+    )
+    shares = np.sqrt([calibration.own_share, 1 - calibration.own_share])
+    return np.hstack([shares[0] * own, shares[1] * waves]).astype(np.float32)
+
+
+def unison_share(internal: np.ndarray, area: np.ndarray, calibration: Calibration = CALIBRATED) -> float:
+    """The share of the error's variance that has one sign everywhere.
+
+    Land alone varies more in unison than the globe, and more of its error is then that of its mean.
+    """
+    mean = spectrum.unit_length(slow_maps(internal), 0) @ area / (area.sum() or 1)
+    together = min(float(mean @ mean), 1)
+    return calibration.unison * together / (calibration.unison * together + 1 - together)
+
+
+def space_modes(internal: np.ndarray, unison: float) -> np.ndarray:
+    """Maps (map, cell) whose products give the error's correlation between cells.
+
+    Most error is slow variability taken for forced change, and shares its teleconnections.
+    """
+    own = spectrum.unit_length(slow_maps(internal), 0) * (1 - unison) ** 0.5
+    return spectrum.unit_length(np.vstack([own, np.full_like(own[:1], unison**0.5 + 1e-3)]), 0)
+
+
+def amplitudes(modes: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray) -> np.ndarray:
+    """The multiple of the modes that gives each cell the mean square of its reported error."""
+    reported = np.einsum("tc,tc->c", stderr, stderr, dtype=float)
+    implied = np.full(len(reported), np.square(modes - modes[in_reference].mean(axis=0)).sum())
+    if (gappy := np.flatnonzero(np.isnan(reported))).size:
+        part = stderr[:, gappy]
+        unit = _variance_about(modes, np.ones((modes.shape[1], 1)), _mean_weights(in_reference, part))
+        reported[gappy] = np.square(zero_gaps(part), dtype=float).sum(axis=0)
+        implied[gappy] = np.sum(unit, axis=0, where=~np.isnan(part))
+    return np.sqrt(reported / np.where(implied > 1e-6, implied, np.inf)).astype(np.float32)
+
+
+def rebase_stderr(
+    forced: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray, area: np.ndarray
+) -> np.ndarray:
+    """Return the standard error of the forced change from a reference period.
+
+    Args:
+        forced: The forced response, shaped (year, cell), with NaN in gaps.
+        stderr: Its standard error as a departure from the whole record's mean.
+        in_reference: True in the reference years.
+        area: The cells' areas.
+    """
+    if in_reference[~np.isnan(stderr).all(axis=1)].all():
+        return stderr
+    chosen = sampled(cells_with_data(stderr))
+    modes = time_modes(forced[:, chosen], area[chosen])
+    rebased = np.empty_like(stderr)
+    for cells in cell_blocks(*stderr.shape):
+        part = stderr[:, cells]
+        unit = _variance_about(modes, np.ones((modes.shape[1], 1)), _mean_weights(in_reference, part))
+        amplitude = amplitudes(modes, part, np.ones_like(in_reference))
+        rebased[:, cells] = np.where(np.isnan(part), np.nan, amplitude * np.sqrt(unit))
+    return rebased
+
+
+def _mean_weights(baseline: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Weights (year, place) of each place's mean over its baseline years. One column serves without gaps."""
+    gaps = np.isnan(values)
+    weights = baseline[:, None] & ~gaps if gaps.any() else baseline[:, None]
+    return weights / weights.sum(axis=0, dtype=np.float32).clip(1)
+
+
+def _variance_about(basis: np.ndarray, variance: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The variance (year, place) of a sum of independent series, less its mean by the weights `means`."""
+    basis = basis.astype(float)
+    centre = basis.T @ means
+    if centre.shape[1] == 1:
+        return np.square(basis - centre.T) @ variance
+    spread = np.square(basis) @ variance - 2 * basis @ (variance * centre)
+    return (spread + (variance * centre**2).sum(axis=0)).clip(0)
+
+
+@lru_cache(maxsize=8)
+def _smoother(years: int, period: float) -> tuple[np.ndarray, np.ndarray]:
+    shapes, ridge = spline(years, stiffness(max(period, years / MAX_WAVES)))
+    return shapes.astype(np.float32), (1 / (1 + ridge[:, None])).astype(np.float32)
