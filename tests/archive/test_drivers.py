@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 from xforced.cli import main
+from xforced.counterfactual import counterfactual
 
 YEARS = {"historical": (1971, 2014), "ssp245": (2015, 2030)}
 
@@ -108,3 +109,14 @@ def test_a_regional_run_is_driven_by_the_global_one_that_drove_it(tmp_path, run,
     rain.to_netcdf(tmp_path / "in" / "rain.nc")
     assert command(tmp_path / "in", "--variable", "pr", "-o", tmp_path / "out.nc") == 0
     assert xr.load_dataset(tmp_path / "out.nc").driver_files == "B.nc"
+
+
+def test_counterfactuals_are_driven_alike_and_never_taken_as_inputs_or_drivers(archive, capsys):
+    words = [str(archive), "--baseline", "1971", "1990", "-o", str(archive), "--workers", "1"]
+    assert main(["counterfactual", *words, "--variable", "tas"]) == 0
+    assert main(["counterfactual", *words, "--variable", "tas", "--variable", "pr"]) == 0
+    assert "2 written, 2 done before" in capsys.readouterr().out
+    (path,) = archive.glob("pr_*r2i1p1f1*_counterfactual.nc")
+    rain, temperature = (joined(archive, name, "r2i1p1f1") for name in ("pr", "tas"))
+    expected = counterfactual(rain, (1971, 1990), driver=temperature)
+    np.testing.assert_allclose(xr.load_dataset(path).pr, expected.pr, atol=1e-3)

@@ -136,3 +136,14 @@ def test_a_frame_may_hold_any_of_pandas_dates(dates):
     record = as_record(pd.DataFrame({"when": dates, 0: VALUES}))["0"]
     np.testing.assert_array_equal(record, VALUES)
     assert record.indexes["time"].to_period("M").equals(MONTHS.to_period("M"))
+
+
+def test_a_daily_table_gives_a_daily_counterfactual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    days = pd.date_range("1971", "2010-12-31")
+    level = np.linspace(0, 1, len(days)) + np.random.default_rng(0).normal(0, 0.5, len(days))
+    pd.DataFrame({"date": days, "level": level}).to_csv("lake.csv", index=False)
+    assert main(["counterfactual", "lake.csv", "--baseline", "1971", "1980", "--limits", "none", "none"]) == 0
+    found = pd.read_csv("lake_counterfactual.csv", parse_dates=["date"])
+    assert list(found) == ["date", "level"] and (found["date"] == days).all()
+    assert abs(found["level"][-3650:].mean() - level[:3650].mean()) < 0.25

@@ -60,6 +60,7 @@ def own_driver(run: Run, inputs: Sequence[Header]) -> Run | None:
     distinct = {path.resolve(): path for path in sorted(paths)}.values()
     headers = [read_header(path, TEMPERATURE) for path in distinct]
     wanted = [h for h in headers if h.error or (h.variable_id == (TEMPERATURE,) and _is_mean(h))]
+    wanted = [header for header in wanted if not header.is_derived]  # a counterfactual keeps the run's labels
     return _same_simulation(run, group_runs(catalogue.require_readable(catalogue.catalogue_of(wanted))))
 
 

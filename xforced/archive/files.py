@@ -17,6 +17,7 @@ from xforced.fields.files.catalogue import Header, Run
 from xforced.fields.files.runs import PathLike, Paths, find_files, listed
 from xforced.fields.files.tables import is_table
 from xforced.fields.time.steps import TimeStep
+lazy from xforced.counterfactual import counterfactual
 lazy from xforced.networks import registry
 
 _SINGLE_OUTPUTS = (".nc", ".nc4", ".zarr")
@@ -66,19 +67,40 @@ def decompose_files(
     )
     step = TimeStep.of(options["freq"], options.get("season"))
     options["model"] = methods.pinned_model(options.get("model"))
-    operation = Operation(decompose, options, "forced", _is_drivable(options), step.per_year)
-    return process_files(
+    operation = Operation(
+        decompose, options, "forced", _is_drivable(options["model"], options["method"]), step.per_year
+    )
+    return _process_files(
         operation, inputs, output, variable, driver, reference, scheduler, workers, overwrite, progress
     )
 
 
-def _is_drivable(options: dict[str, Any]) -> bool:
-    if options["model"] is None:
-        return "driver" in methods.METHODS[options["method"]].takes
-    return "driver" in registry.load(options["model"]).inputs
+def counterfactual_files(
+    inputs: Paths,
+    output: PathLike,
+    baseline: tuple[int, int],
+    *,
+    variable: str | Sequence[str] | None = None,
+    driver: Paths = (),
+    scheduler: str | Client | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> list[Outcome]:
+    """Write each run as it would have been without the human change since `baseline`.
+
+    In a folder each goes to `RUN_counterfactual.nc`. `options` are passed to
+    `xforced.counterfactual.counterfactual`, and all else is as for `decompose_files`.
+    """
+    options = {**options, "baseline": baseline, "model": methods.pinned_model(options.get("model"))}
+    operation = Operation(counterfactual, options, "counterfactual", _is_drivable(options["model"]), 12)
+    return _process_files(
+        operation, inputs, output, variable, driver, (), scheduler, workers, overwrite, progress
+    )
 
 
-def process_files(
+def _process_files(
     operation: Operation,
     inputs: Paths,
     output: PathLike,
@@ -106,7 +128,7 @@ def process_files(
     paths, outcomes = _find_inputs(inputs)
     if is_single and outcomes:
         return outcomes
-    headers, wanted = _read_inputs(paths, variables, progress)
+    headers, wanted = _read_inputs(paths, variables, operation.suffix, progress)
     unreadable = {header.path: header.error for header in headers if header.error}
     outcomes += [Outcome.failure(path, error) for path, error in unreadable.items()]
     if not (wanted or outcomes):
@@ -141,6 +163,10 @@ def process_files(
     return sorted(outcomes, key=lambda outcome: outcome.name)
 
 
+def _is_drivable(model: Any, method: str = "unet") -> bool:
+    return "driver" in (methods.METHODS[method].takes if model is None else registry.load(model).inputs)
+
+
 def _find_inputs(inputs: Paths) -> tuple[list[Path], list[Outcome]]:
     """The files, and a failure for each pattern that matches none."""
     paths, failures = [], []
@@ -153,12 +179,17 @@ def _find_inputs(inputs: Paths) -> tuple[list[Path], list[Outcome]]:
 
 
 def _read_inputs(
-    paths: list[Path], variables: list[str], progress: bool
+    paths: list[Path], variables: list[str], suffix: str, progress: bool
 ) -> tuple[list[Header], list[Header]]:
-    """Every file's header, and those to work on: one for each file and variable."""
+    """Every file's header, and those to work on: one for each file and variable.
+
+    What the same operation wrote before, with a name that ends in `suffix`, is in neither.
+    """
     headers, wanted = [], []
     for variable in tuple(variables) or (None,):
         table = catalogue.read_catalogue(paths, variable, progress)
+        earlier = [h.is_derived and h.path.stem.endswith(f"_{suffix}") for h in catalogue.headers_of(table)]
+        table = table.drop(table.index[earlier])
         headers += catalogue.headers_of(table)
         own = catalogue.headers_of(catalogue.holding(table, variable))
         if variable and paths and not own and not any(header.error for header in headers):

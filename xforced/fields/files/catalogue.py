@@ -63,6 +63,9 @@ class Header(NamedTuple):
     end_time: float = np.nan
     is_temperature: bool = False
     is_result: bool = False
+    """Whether it is a decomposition."""
+    is_derived: bool = False
+    """Whether any command of xforced wrote it."""
     error: str = ""
     """Why the file could not be read."""
 
@@ -103,7 +106,8 @@ def _header(path: Path, ds: xr.Dataset, variable: str | None) -> Header:
         table_id=first_of(attrs, "table_id"),
         domain_id=identity.domain_of(attrs),
         grid_label=first_of(attrs, "grid_label"),
-        is_result=FORMAT_ATTR in attrs or DIGEST_ATTR in attrs or "forced_response" in ds.data_vars,
+        is_result=FORMAT_ATTR in attrs or "forced_response" in ds.data_vars,
+        is_derived=DIGEST_ATTR in attrs,
     )
     if not names or time not in ds.coords:
         return header

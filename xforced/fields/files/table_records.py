@@ -11,7 +11,7 @@ import xarray as xr
 from pandas.tseries.api import guess_datetime_format
 
 from xforced.errors import InputError
-from xforced.fields.axes import find_time
+from xforced.fields.axes import find_bounds, find_time
 from xforced.fields.files.tables import TIME_NAMES, read_table
 from xforced.fields.time.timeaxis import read_time
 
@@ -201,7 +201,8 @@ def as_table(result: xr.Dataset) -> pd.DataFrame:
     """A row for each step and place, dated as `open_table` reads it, with the units in a last column."""
     name = find_time(result)
     time = read_time(result, name)
-    variables = [key for key, variable in result.data_vars.items() if time.dim in variable.dims]
+    timed = [key for key, variable in result.data_vars.items() if time.dim in variable.dims]
+    variables = [key for key in timed if key != find_bounds(result, name)]
     spanned = {dim for key in variables for dim in result[key].dims}
     result = result[variables].drop_dims(set(result.dims) - spanned, errors="ignore")
     if (rows := np.prod(list(result.sizes.values()))) > MAX_RESULT_ROWS:
