@@ -13,8 +13,10 @@ import xarray as xr
 lazy from matplotlib.figure import Figure
 
 from xforced.errors import InputError
+from xforced.results import ANALYSIS_ATTR
 lazy from xforced import analysis, archive, consistency, decomposition, fields, plot, skill, uncertainty
 lazy from xforced.consistency.plot import plot_result
+lazy from xforced.counterfactual import counterfactual
 lazy from xforced.fields.time.periods import Period
 
 
@@ -47,9 +49,11 @@ class FieldAccessor:
     def __init__(self, obj: xr.DataArray | xr.Dataset) -> None:
         self._obj = obj
 
+    describe = _Method(lambda: decomposition.describe)
     anomaly = _Method(lambda: fields.anomaly)
     regrid = _Method(lambda: fields.regrid)
     decompose = _Method(lambda: decomposition.decompose)
+    counterfactual = _Method(lambda: counterfactual)
     compare = _Method(lambda: analysis.compare)
     equivalent_ensemble_size = _Method(lambda: skill.equivalent_ensemble_size)
     score = _Method(lambda: skill.score)
@@ -63,6 +67,7 @@ class DatasetAccessor(FieldAccessor):
     _obj: xr.Dataset
 
     draws = _Method(lambda: uncertainty.draws)
+    synthetic_ensemble = _Method(lambda: uncertainty.synthetic_ensemble)
     regional_mean = _Method(lambda: analysis.regional_mean)
     index = _Method(lambda: analysis.index)
     trend = _Method(lambda: analysis.trend)
@@ -73,6 +78,8 @@ class DatasetAccessor(FieldAccessor):
     variance_share = _Method(lambda: analysis.variance_share)
     signal_to_noise = _Method(lambda: analysis.signal_to_noise)
     time_of_emergence = _Method(lambda: analysis.time_of_emergence)
+    outlook = _Method(lambda: analysis.outlook)
+    warming_level = _Method(lambda: analysis.warming_level)
 
     def plot(self, period: Period | None = None, title: str | None = None) -> Figure:
         """Draw a decomposition, the answer of an analysis, or a consistency test.
@@ -90,7 +97,7 @@ class DatasetAccessor(FieldAccessor):
         if "p_value" in self._obj:
             return plot_result(self._obj)
 
-        if any(str(name).endswith("_lower") for name in self._obj):
+        if ANALYSIS_ATTR in self._obj.attrs or any(str(name).endswith("_lower") for name in self._obj):
             return plot.analysis(self._obj, title)
         return plot.summary(self._obj, period, title)
 
@@ -112,6 +119,8 @@ class TreeAccessor:
     variance_share = _Method(lambda: _on_each_result(analysis.variance_share))
     signal_to_noise = _Method(lambda: _on_each_result(analysis.signal_to_noise))
     time_of_emergence = _Method(lambda: _on_each_result(analysis.time_of_emergence))
+    outlook = _Method(lambda: _on_each_result(analysis.outlook))
+    warming_level = _Method(lambda: _on_each_result(analysis.warming_level))
 
     def plot(self, period: Period | None = None) -> dict[str, Figure]:
         """A summary figure of each result, by its path.

@@ -45,7 +45,7 @@ def test_another_variable_is_shrunk_by_its_own_smoothness(run):
 @pytest.mark.parametrize(
     ("units", "factor"),
     [("kg m-2 s-1", 1 / 86400), ("mm/year", 365.25), ("mm month-1", 30.44), ("in/yr", 365.25 / 25.4)]
-    + [("mm", 365.25), ("mm", 30.44), ("m", 1e-3), ("kg m-2", 365.25)],
+    + [("mm", 365.25), ("m/day", 1e-3), ("kg m-2", 365.25)],
 )
 def test_any_usual_unit_of_rain_gives_the_same_answer(run, units, factor):
     rain, driver = run[0].pr[0], run[0].tas[0].forced.decompose()

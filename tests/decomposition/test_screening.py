@@ -39,7 +39,7 @@ def test_a_cell_with_two_equal_years_is_not_taken_for_a_constant(tas):
     [
         lambda tas: xr.concat([tas[:30], tas[30:] - 273.15], "time"),
         lambda tas: xr.concat([tas[:30] - 273.15, tas[30:] - tas.mean("time")], "time"),
-        lambda tas: tas.where((tas.time.dt.year > 1960) | (tas.lat < 60), 200),
+        lambda tas: tas.where((tas.time.dt.year > 1960) | (tas.lat < 60), tas - 88),
         lambda tas: ((tas - 288) * 100).astype("int16"),
     ],
 )

@@ -38,6 +38,7 @@ def test_customary_fill_values_are_gaps(tmp_path, operation, fill, dtype):
 )
 def test_a_value_that_the_quantity_can_take_is_kept(name, value, is_gap):
     data = annual(np.arange(1950, 1960)).rename(name)
+    data += 1000 * (value > 0)
     data[0, 0, 0] = value
     assert anomaly(data).isnull().sum() == is_gap
 

@@ -12,6 +12,7 @@ from xforced.errors import InputError
 COMMANDS = {
     "decompose": "split runs into their forced response and internal variability",
     "counterfactual": "take the human change since a baseline out of runs",
+    "describe": "say how a record is read, and which prior it gets",
     "evaluate": "score methods on an ensemble",
     "train": "train a model on ensembles",
     "check": "test whether runs are consistent with a trusted ensemble",

@@ -27,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="a torch device such as cuda")
     add("--freq", choices=["year", "month"], default="year", help="the result's time step (default: year)")
     add("--season", help="months to average each year, such as DJF or JJAS")
+    add("--units", help="the record's units, if the file leaves a doubt, such as mm/day")
+    add("--stamps", choices=["start", "end"], help="which edge of its step each date marks")
     add(
         "--reference-period",
         nargs=2,
@@ -82,7 +84,7 @@ def report(outcomes: Sequence[Outcome], args: argparse.Namespace) -> int:
     """Print the failures and a count, and return the exit status."""
     for outcome in outcomes:
         if outcome.status == "failed":
-            message = re.sub(r"\b(variable|driver)=(?!\S)", r"--\1", outcome.error)
+            message = re.sub(r"\b(variable|driver|units|stamps|season)=(?!\S)", r"--\1", outcome.error)
             print(f"{outcome.name}: {message}", file=sys.stderr)
     counts = Counter(outcome.status for outcome in outcomes)
     if not args.quiet:
@@ -96,7 +98,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--plot needs a name that ends in one of {', '.join(_FIGURE_SUFFIXES)}.")
     if args.plot and is_table(args.output):
         raise InputError("--plot draws from a NetCDF or zarr result. Write to one of those.")
-    same = ("reference", "method", "device", "freq", "season", "member_dim")
+    same = ("reference", "method", "device", "freq", "season", "member_dim", "units", "stamps")
     outcomes = decompose_files(
         **file_options(args),
         **{name: getattr(args, name) for name in same},

@@ -1,81 +1,159 @@
-"""Bring a driving temperature onto a record's years and members, as companions for its estimator."""
+"""Bring a driving temperature or a reference ensemble onto a record, as extra inputs for its estimator."""
 
-from collections.abc import Callable, Hashable, Sequence
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xforced.decomposition.reading import Reading
 from xforced.errors import InputError
 from xforced.fields import (
     Field,
     Grid,
-    Quantity,
     anomalies,
     apply_weights,
     conversion_factor,
+    find_member_dim,
     identify_quantity,
     is_member_dim,
     read_record,
+    regrid,
     weights,
 )
 from xforced.fields.axes import field_names
+from xforced.fields.files import identity
 from xforced.fields.flat import Operand, apply_flat
+from xforced.fields.metadata import MODEL
 from xforced.fields.time.selection import select
-from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.fields.time.steps import MONTH, YEAR
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE, UNKNOWN
 from xforced.methods.driven.series import global_warming
-from xforced.results import Split
+from xforced.methods.numerics.gaps import align_members
+from xforced.methods.numerics.regression import mean_present
+from xforced.results import SEASON_ATTR, Split
 
 type Labelled = xr.DataArray | xr.Dataset
+
+# Averaging and tables leave a series with no units. These words in its name, or no name, make it kelvins.
+_TEMPERATURE_WORDS = r"temp|tas|gm?sa?t|gmt|warming|anom|glob|world|mean|annual|value|smooth|hadcrut|^j.d$"
+_MOST_UNLABELLED_WARMING = 12.0  # in K: more than any scenario gives by 2100
+
+
+def align_to(other: Field, record: Reading, slack: int = 0) -> xr.Variable:
+    """Another field's annual values in the record's years, along its time dimension.
+
+    The other's grid gets private dimensions. Up to `slack` years that it lacks at an end repeat its last.
+    """
+    time = other.require_time()
+    years, first = np.unique(time.years, return_index=True)
+    _require_years(years, record.years, slack)
+    rows = first[years.searchsorted(record.years.clip(years[0], years[-1]))]
+    is_run = (np.diff(rows) == 1).all()  # a slice spares a copy
+    values = other.data.variable.isel({time.dim: slice(rows[0], rows[-1] + 1) if is_run else rows})
+    names = {time.dim: record.time.dim} | dict(zip(other.grid.dims, _private(other.grid), strict=True))
+    return xr.Variable([names.get(str(dim), dim) for dim in values.dims], values.data)
+
+
+def _require_years(have: np.ndarray, need: np.ndarray, slack: int) -> None:
+    if need[0] < have[0] - slack or need[-1] > have[-1] + slack:
+        raise InputError(
+            f"It covers {have[0]}-{have[-1]} but the record {need[0]}-{need[-1]}. Give a longer one, or "
+            f"select {max(need[0], have[0])}-{min(need[-1], have[-1])} from the record."
+        )
 
 
 def driver_operands(
     driver: Labelled,
-    record: Field,
-    pooled: Sequence[Hashable],
+    record: Reading,
+    attrs: Mapping[Any, Any],
     decompose: Callable[..., xr.Dataset],
-    is_yearly: bool,
 ) -> dict[str, Operand]:
-    """An annual record's companions: `warming`, and for a temperature `local` and `local_stderr`.
+    """The global `warming`, and for a temperature the driver's `local` response and its `local_stderr`.
 
-    Those two need whole years, since a season may warm quite otherwise.
+    Those two need whole years, since a season may warm quite otherwise. `attrs` are the record's own.
     """
     if not isinstance(driver, xr.DataArray | xr.Dataset):
         raise InputError(f"driver must be a DataArray or a Dataset, not a {type(driver).__name__}.")
     is_result = isinstance(driver, xr.Dataset) and set(Split._fields) <= set(driver.data_vars)
+    # A record that ends in August has a summer in a year that no driver has whole yet.
+    slack = int(record.step.is_season)
     try:
         name = "forced_response" if is_result else temperature_name(driver)
         given = read_record(driver, name)
-        kelvins = _kelvins(identify_quantity(given.data))
-        _require_years(given, record)
-        driver = _same_members(driver, given, record)
-        members = [dim for dim in pooled if dim in driver.dims]
+        kelvins = _kelvins(given.data)
+        _require_years(select(given.require_time()).years, record.years, slack)
+        _require_same_run(attrs, driver.attrs, [*record.field.record_dims, *given.record_dims])
+        driver = _same_members(driver, given, record.field)
+        members = [dim for dim in record.pooled if dim in driver.dims]
         if not is_result:
-            driver = decompose(
-                _in_stated_units(driver, name), variable=name, member_dim=next(iter(members), None)
-            )
+            units = None if kelvins else "K"
+            driver = decompose(driver, variable=name, member_dim=next(iter(members), None), units=units)
     except InputError as error:
         raise InputError(f"The driver cannot be used. {error}") from None
 
-    forced, internal = (_annual(driver, part, record, members) for part in Split._fields[:2])
-    assert record.time is not None
-    grid, steps = given.grid, {record.time.dim: len(record.time.years)}
+    def part(name: str) -> Operand:
+        field = read_record(driver, name)
+        # The error is not an anomaly, and a year's months err together.
+        values = align_to(field if name == "forced_stderr" else anomalies(field), record, slack)
+        return Operand(values.mean(members) if members else values, [record.time.dim])
+
+    grid, target, steps = given.grid, record.field.grid, {record.time.dim: len(record.years)}
+    forced, internal = part("forced_response"), part("internal_variability")
     (warming,) = apply_flat(
-        partial(global_warming, grid, kelvins), [forced, internal], [steps | {"_part": 2}], _private(grid)
+        partial(_warming, grid, kelvins), [forced, internal], [steps | {"_part": 2}], _private(grid)
     )
     operands = {"warming": Operand(warming, [record.time.dim, "_part"], gridded=False)}
-    quantity = identify_quantity(record.data)
-    is_alike = quantity.name == SURFACE_TEMPERATURE and is_yearly
-    if is_alike and grid.rectilinear and np.isfinite(record.grid.lat).any():
-        move = partial(_moved, grid, record.grid, kelvins * conversion_factor("K", quantity.units))
-        sizes = steps | dict(zip(record.grid.dims, record.grid.shape, strict=True))
-        stderr = _annual(driver, "forced_stderr", record, members)
-        local = apply_flat(move, [forced, stderr], [sizes] * 2, _private(grid))
-        operands |= {
-            key: Operand(part, [record.time.dim])
-            for key, part in zip(("local", "local_stderr"), local, strict=True)
-        }
+    is_yearly = SEASON_ATTR not in record.annual.data.attrs
+    is_alike = record.quantity.name == SURFACE_TEMPERATURE and is_yearly
+    if is_alike and grid.rectilinear and np.isfinite(target.lat).any():
+        move = partial(_moved, grid, target, (kelvins or 1) * conversion_factor("K", record.quantity.units))
+        sizes = steps | dict(zip(target.dims, target.shape, strict=True))
+        local = apply_flat(move, [forced, part("forced_stderr")], [sizes] * 2, _private(grid))
+        for key, values in zip(("local", "local_stderr"), local, strict=True):
+            operands[key] = Operand(values, [record.time.dim])
     return operands
+
+
+def reference_operand(reference: Labelled, record: Reading, variable: Hashable | None) -> Operand:
+    """The annual ensemble mean that `scaled_ensemble` scales, so that its units do not matter."""
+    if not isinstance(reference, xr.DataArray | xr.Dataset):
+        raise InputError(f"reference must be a DataArray or a Dataset, not a {type(reference).__name__}.")
+    names = (variable or record.field.data.name, "forced_response")
+    name = next((one for one in names if one in getattr(reference, "data_vars", ())), None)
+    try:
+        field = anomalies(read_record(reference, name), step=YEAR if record.step == MONTH else record.step)
+        values = align_to(field, record)
+    except InputError as error:
+        raise InputError(f"The reference cannot be used. {error}") from None
+    quantities = {identify_quantity(field.data).name, record.quantity.name}
+    if len(quantities) > 1 and quantities <= {SURFACE_TEMPERATURE, "precipitation", "sea_level_pressure"}:
+        raise InputError(f"The record and its reference differ in kind: {sorted(quantities)}. Give the same.")
+    if len(several := [dim for dim in field.record_dims if values.sizes[dim] > 1]) > 1:
+        raise InputError(f"The reference must be one ensemble, but it has dimensions {several}. Select one.")
+    source, target, time = field.grid, record.field.grid, record.time.dim
+    if bool(source.dims) != bool(target.dims):
+        raise InputError("A plain series and a field cannot be scaled to each other. Give two of a kind.")
+
+    values = values.squeeze([dim for dim in field.record_dims if dim not in several])
+    if several:
+        core = [find_member_dim(field), time]
+        if values.chunks:
+            values = values.chunk(dict.fromkeys(_private(source), "auto") | dict.fromkeys(core, -1))
+        values = xr.apply_ufunc(
+            _ensemble_mean,
+            values,
+            input_core_dims=[core],
+            output_core_dims=[[time]],
+            dask="parallelized",
+            output_dtypes=[np.float32],
+        )
+    mean = values.transpose(time, *_private(source)).data
+    if not _same_grid(source, target):
+        mean = regrid(xr.DataArray(mean, source.coords, (time, *source.dims)), target).data
+    return Operand(xr.Variable((time, *target.dims), mean.astype(np.float32)), [time])
 
 
 def temperature_name(obj: Labelled, among: Sequence[Hashable] | None = None) -> Hashable | None:
@@ -87,32 +165,57 @@ def temperature_name(obj: Labelled, among: Sequence[Hashable] | None = None) -> 
     return min(found, key=lambda name: name != "tas", default=None)
 
 
-def _kelvins(quantity: Quantity) -> float:
-    """The size of the driver's unit. Averaging often drops a series' attributes, so none means kelvins."""
+def _kelvins(data: xr.DataArray) -> float | None:
+    """The size of the driver's unit, or None if it has none and is taken to be in kelvins."""
+    quantity = identify_quantity(data)
     if quantity.name == SURFACE_TEMPERATURE:
         return conversion_factor(quantity.units, "K")
-    if quantity.units or quantity.name in ("precipitation", "sea_level_pressure"):
-        raise InputError(f"It must be a surface temperature, but it is {quantity.name!r}.")
-    return 1.0
+    is_unnamed = quantity.name == UNKNOWN
+    if quantity.units or not (is_unnamed or re.search(_TEMPERATURE_WORDS, quantity.name.lower())):
+        fix = "" if quantity.units else " If it is one, say so with .assign_attrs(units='K')."
+        raise InputError(f"It must be a surface temperature, but it is {quantity.name!r}.{fix}")
+    return None
 
 
-def _in_stated_units(driver: Labelled, name: Hashable | None) -> Labelled:
-    if isinstance(driver, xr.Dataset):
-        return driver.assign(
-            {key: _in_stated_units(driver[key], None) for key in ([name] if name else field_names(driver))}
-        )
-    return driver if identify_quantity(driver).units else driver.assign_attrs(units="K")
-
-
-def _require_years(driver: Field, record: Field) -> None:
-    assert record.time is not None
-    if driver.time is None:
-        raise InputError("It has no time axis. Give the temperature of the same years.")
-    have, need = select(driver.time).years, record.time.years
-    if need[0] < have[0] or need[-1] > have[-1]:
+def _warming(grid: Grid, kelvins: float | None, forced: np.ndarray, internal: np.ndarray) -> np.ndarray:
+    warming = global_warming(grid, kelvins or 1, forced, internal)
+    if kelvins is None and (rise := np.ptp(np.nan_to_num(warming[:, 0]))) > _MOST_UNLABELLED_WARMING:
         raise InputError(
-            f"It covers {have[0]}-{have[-1]} but the record {need[0]}-{need[-1]}. Give a longer one, or "
-            f"select {max(need[0], have[0])}-{min(need[-1], have[-1])} from the record."
+            f"The driver has no units, and changes by {rise:.0f}, which is too much for a temperature in K. "
+            "Give a surface temperature, with a units attribute."
+        )
+    return warming
+
+
+def _require_same_run(record: Mapping[Any, Any], driver: Mapping[Any, Any], dims: list[Hashable]) -> None:
+    """Refuse a driver whose attributes name another model, member or experiment than the record's."""
+    ours, theirs = identity.experiment_of(record), identity.experiment_of(driver)
+    if not (ours and theirs):  # observations may be of any source
+        return
+    # A joined run keeps the attributes of one piece, and a regional model follows a global one.
+    lines = [{name, identity.parent_of(name, attrs)} for name, attrs in ((ours, record), (theirs, driver))]
+    model = identity.first_of(driver, *MODEL)
+    models = [identity.first_of(record, *keys) for keys in (MODEL, ("driving_source_id", "driving_model_id"))]
+    members = [{identity.member_of(attrs), identity.parent_member_of(attrs)} for attrs in (record, driver)]
+    driving = identity.first_of(record, "driving_variant_label", "driving_model_ensemble_member")
+    differs = {
+        "model": any(models) and not any(each.endswith(model) for each in models if each),
+        "experiment": ours not in lines[1]
+        and theirs not in lines[0]
+        and ours not in theirs
+        and theirs not in ours,
+        "member": not dims
+        and "" not in members[0] | members[1]
+        and not (members[0] | {driving}) & members[1],
+    }
+    if facets := [facet for facet, is_other in differs.items() if is_other]:
+        runs = [
+            " ".join([identity.first_of(a, *MODEL), identity.experiment_of(a), identity.member_of(a)])
+            for a in (driver, record)
+        ]
+        raise InputError(
+            f"It is of another {' and '.join(facets)}: {runs[0]}, and the record {runs[1]}. Give the same "
+            "run's temperature or, to use this one all the same, its DataArray without those attributes."
         )
 
 
@@ -149,31 +252,23 @@ def _same_members(driver: Labelled, given: Field, record: Field) -> Labelled:
     return driver
 
 
-def _annual(result: Labelled, name: str, record: Field, members: list[Hashable]) -> Operand:
-    """One part of a decomposed driver over the record's years, with no labels and private grid dimensions."""
-    field = read_record(result, name)
-    assert field.time is not None and record.time is not None
-    if name == "forced_stderr":  # not an anomaly; a year's months err together
-        years, first = np.unique(field.time.years, return_index=True)
-        data = field.data.isel({field.time.dim: first})
-    else:
-        field = anomalies(field)
-        assert field.time is not None
-        years, data = field.time.years, field.data
-    assert field.time is not None
-    rows = years.searchsorted(record.time.years)
-    is_run = (np.diff(rows) == 1).all()  # a slice spares a copy
-    values = data.variable.isel({field.time.dim: slice(rows[0], rows[-1] + 1) if is_run else rows})
-    renamed = {field.time.dim: record.time.dim} | dict(
-        zip(field.grid.dims, _private(field.grid), strict=True)
-    )
-    values = xr.Variable([renamed.get(str(dim), dim) for dim in values.dims], values.data)
-    return Operand(values.mean(members) if members else values, [record.time.dim])
+def _ensemble_mean(members: np.ndarray) -> np.ndarray:
+    """The mean of anomalies (..., member, year), with no step where a member starts or ends."""
+    return np.moveaxis(mean_present(align_members(np.moveaxis(members, (-2, -1), (0, 1)))), 0, -1)
+
+
+def _same_grid(one: Grid, other: Grid) -> bool:
+    try:
+        if one.dims:
+            one.require_same(other)
+    except InputError:
+        return False
+    return True
 
 
 def _private(grid: Grid) -> list[str]:
-    """The driver's grid may differ from the record's, though its dimensions have the same names."""
-    return [f"_driver_{dim}" for dim in grid.dims]
+    """Another field's grid may differ from the record's, though its dimensions have the same names."""
+    return [f"_other_{dim}" for dim in grid.dims]
 
 
 def _moved(source: Grid, target: Grid, factor: float, *parts: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -6,18 +6,16 @@ from itertools import groupby
 
 import numpy as np
 
-from xforced.decomposition.screening import CONSTANT, constant_cells, require_continuous
+from xforced.decomposition.screening import CONSTANT, MIN_YEARS, Screen, constant_cells
 from xforced.errors import InputError
-from xforced.fields import Grid
 from xforced.methods import Estimate, Estimator
 from xforced.methods.monthly import to_months
 from xforced.methods.numerics.regression import mean_present
 from xforced.results import Split
 from xforced.uncertainty import rebase_stderr
 
-MIN_YEARS = 30
-
-type Companions = Mapping[str, np.ndarray]
+type Extras = Mapping[str, np.ndarray]
+"""An estimator's inputs besides the records, such as a driver's warming."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,30 +26,44 @@ class Splitter:
     """Binds the method to a span of years."""
     estimator: Estimator
     """The method bound to all the years."""
-    years: np.ndarray
-    grid: Grid
-    kelvins: float | None
-    """The size of the records' unit, if they are surface temperatures."""
-    alone: bool
-    """Whether there is only one record. An empty one among others is padding, and no error."""
+    screen: Screen
     in_reference: np.ndarray | None
     pooled: bool
     """Whether the records are the members of one ensemble, which go to the estimator all at once."""
+    days: np.ndarray | None
+    """The length (year, 12) of each month, if the result is monthly."""
 
-    def annual(self, records: np.ndarray, companions: Companions) -> Split:
+    def split(self, keys: tuple[str, ...], *arrays: np.ndarray) -> Split:
+        """Split a batch of records, or the members of one ensemble. `keys` names the arrays."""
+        given = dict(zip(keys, arrays, strict=True))
+        records, months = np.ascontiguousarray(given.pop("records")), given.pop("months", None)
+        left_out = self.screen(records, given.pop("names"), given.pop("highest", None))[:, None]
+        if left_out.any():
+            records = np.where(left_out, np.float32(np.nan), records)
+            months = None if months is None else np.where(left_out, np.float32(np.nan), months)
+        # An ensemble's members share the rest.
+        extras = {key: np.broadcast_to(each, (len(records), *each.shape[-2:])) for key, each in given.items()}
+        if months is None or self.days is None:
+            split = self._annual(records, extras)
+        else:
+            months = months.reshape(len(records), *self.days.shape, -1)
+            split = self._monthly(records, months, self.days, extras)
+        return Split(*(part.reshape(len(records), -1, records.shape[-1]) for part in split))
+
+    def _annual(self, records: np.ndarray, extras: Extras) -> Split:
         """Split annual anomalies."""
-        forced, stderr = self._annual_estimate(records, companions)
+        forced, stderr = self._centred(records, extras)
         if self.in_reference is None:
             return Split(forced, records - forced, stderr)
         forced -= mean_present(forced[:, self.in_reference], axis=1)[:, None]
         return _rebased_parts(records, forced, stderr, self.in_reference)
 
-    def monthly(
-        self, records: np.ndarray, months: np.ndarray, days: np.ndarray, companions: Companions
-    ) -> Split:
+    def _monthly(self, records: np.ndarray, months: np.ndarray, days: np.ndarray, extras: Extras) -> Split:
         """Split monthly anomalies shaped (record, year, 12, cell), given their annual means."""
-        annual = self._annual_estimate(records, companions)
-        in_reference = np.ones(len(self.years), bool) if self.in_reference is None else self.in_reference
+        annual = self._centred(records, extras)
+        in_reference = (
+            np.ones(len(self.screen.years), bool) if self.in_reference is None else self.in_reference
+        )
         forced, stderr = (np.full_like(months, np.nan) for _ in range(2))
         for record, has_data in enumerate(~np.isnan(months).all(axis=(2, 3))):
             if not has_data.any():
@@ -61,7 +73,7 @@ class Splitter:
             span = _span(has_data)
             estimate = Estimate(annual.forced[record, span], annual.stderr[record, span])
             forced[record, span], stderr[record, span] = to_months(
-                estimate, months[record, span], days[span], self.grid.area, in_reference[span]
+                estimate, months[record, span], days[span], self.screen.grid.area, in_reference[span]
             )
         _keep_gaps(months, forced, stderr)
         if self.in_reference is None:
@@ -73,47 +85,45 @@ class Splitter:
         forced -= (mean_present(forced[:, in_reference], axis=1) - ramp)[:, None]
         return _rebased_parts(months, forced, stderr, in_reference)
 
-    def _annual_estimate(self, records: np.ndarray, companions: Companions) -> Estimate:
+    def _centred(self, records: np.ndarray, extras: Extras) -> Estimate:
         """The forced response about its own mean, and its error about the reference period's."""
-        forced, stderr = self._screened_estimate(records, companions)
+        is_lone = self.screen.count == 1  # an empty record among others is only padding
+        if is_lone and self.in_reference is not None and np.isnan(records[:, self.in_reference]).all():
+            raise InputError("The record has no data in the reference period. Choose other years.")
+        forced, stderr = self._without_constant_cells(records, extras)
         _keep_gaps(records, forced, stderr)
         forced -= mean_present(forced, axis=1)[:, None]
         if self.in_reference is not None:
             for one, error in zip(forced, stderr, strict=True):
                 if not np.isnan(one[self.in_reference]).all():
-                    error[:] = rebase_stderr(one, error, self.in_reference, self.grid.area)
+                    error[:] = rebase_stderr(one, error, self.in_reference, self.screen.grid.area)
         return Estimate(forced, stderr)
 
-    def _screened_estimate(self, records: np.ndarray, companions: Companions) -> Estimate:
+    def _without_constant_cells(self, records: np.ndarray, extras: Extras) -> Estimate:
         """Hide cells that never change from the method, or they would dilute the warming around them."""
-        if self.alone and np.isnan(records).all():
-            raise InputError(
-                "The record has no data: every value is missing or impossible for its quantity, or no year "
-                "has nine months. Check the selection, any mask, the units, valid_range and scale_factor."
-            )
-        if self.alone and self.in_reference is not None and np.isnan(records[:, self.in_reference]).all():
-            raise InputError("The record has no data in the reference period. Choose other years.")
-        if self.kelvins is None:
-            return self._estimate(records, companions)
-        for record in records:
-            require_continuous(record, self.years, self.grid, self.kelvins)
-        constant = constant_cells(records, self.kelvins, MIN_YEARS)[:, None]
+        if (kelvins := self.screen.kelvins) is None:
+            return self._by_span(records, extras)
+        constant = constant_cells(records, kelvins)[:, None]
         if not constant.any():
-            return self._estimate(records, companions)
-        estimate = self._estimate(np.where(constant, np.float32(np.nan), records), companions)
+            return self._by_span(records, extras)
+        estimate = self._by_span(np.where(constant, np.float32(np.nan), records), extras)
         np.copyto(estimate.forced, 0, where=constant)
-        np.copyto(estimate.stderr, CONSTANT / self.kelvins, where=constant)
+        np.copyto(estimate.stderr, CONSTANT / kelvins, where=constant)
         return estimate
 
-    def _estimate(self, records: np.ndarray, companions: Companions) -> Estimate:
+    def _by_span(self, records: np.ndarray, extras: Extras) -> Estimate:
         calls = self._calls(~np.isnan(records).all(axis=2))
-        if calls == [(list(range(len(records))), slice(0, len(self.years)))]:
-            estimate = self.estimator(records, **companions)
+        if calls == [(list(range(len(records))), slice(0, len(self.screen.years)))]:
+            estimate = self.estimator(records, **extras)
             return Estimate(*(np.require(part, np.float32, ["C", "W"]) for part in estimate))
         forced, stderr = (np.full(records.shape, np.nan, np.float32) for _ in range(2))
         for chosen, span in calls:
-            estimator = self.estimator if span == slice(0, len(self.years)) else self.build(self.years[span])
-            own = {name: values[chosen, span] for name, values in companions.items()}
+            estimator = (
+                self.estimator
+                if span == slice(0, len(self.screen.years))
+                else self.build(self.screen.years[span])
+            )
+            own = {name: values[chosen, span] for name, values in extras.items()}
             forced[chosen, span], stderr[chosen, span] = estimator(records[chosen, span], **own)
         return Estimate(forced, stderr)
 

@@ -1,21 +1,248 @@
-"""Faults of a temperature record that only its values show."""
+"""Faults that only a record's annual values show: jumps that no climate makes, and years that are no data."""
+
+import warnings
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xforced.errors import InputError
 from xforced.fields import Grid
+from xforced.fields.values.possible import is_fraction
+
+MIN_YEARS = 30
+CONSTANT = 1e-3
+"""In kelvins: above the rounding of a constant's annual means, and below any real cell's variability."""
 
 # In kelvins. Annual means change by about 0.7 K rms from one year to the next, and a Siberian winter by 4 K.
 _ALWAYS_POSSIBLE, _NEVER_POSSIBLE = 8.0, 20.0
 _PART_YEAR = 2.0
 _LARGEST_IN_ONE_CELL = 30.0
-CONSTANT = 1e-3
-"""Above the rounding of a constant's annual means, and below any real cell's variability."""
+# Steps, in a series' usual changes from year to year. Arbitrary, but no real record in the tests is refused.
+_SUSPECT_STEP, _RESCALED_STEP, _IMPOSSIBLE_STEP = 2.0, 4.0, 25.0
+_LASTING_FACTOR, _ONE_YEAR_FACTOR = 5.0, 100.0  # the least that units differ by is 10
+_WET_MARGIN = 1.25  # standard deviations from zero to a wet gauge's driest year; arbitrary
+_LEAST_ANNUAL_MM = 20.0  # more than a day's mean rain almost anywhere, and less than a year's
+_SAMPLED_CELLS, _SAMPLED_SERIES, _MOST_NAMED = 4096, 128, 25  # arbitrary
 
-_SAMPLED_CELLS = 4096
+_NUMBERS_AS_GAPS = "Look for gaps filled with a number, and mask those with .where()."
+_OTHER_UNITS = "Look for pieces in different units, a lost scale_factor, or gaps filled with a number."
 
 
-def require_continuous(record: np.ndarray, years: np.ndarray, grid: Grid, kelvins: float) -> None:
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """Finds the faults in anomalies shaped (record, year, cell).
+
+    A faulty map is refused. So is a faulty series, unless others are sound: it is then left out and named.
+
+    Attributes:
+        years: Those of the anomalies.
+        grid: Their grid.
+        count: How many records the whole field has.
+        kelvins: The size of the unit, for a surface temperature.
+        is_precipitation: Whether it is that.
+        may_be_share: Whether its units allow a fraction or percentage, such as of sea ice, which does jump.
+        millimetres: The size of the unit, if annual amounts of precipitation are only assumed to be totals.
+        places: The stations' names.
+        notes: What has been left out or warned of so far.
+    """
+
+    years: np.ndarray
+    grid: Grid
+    count: int
+    kelvins: float | None = None
+    is_precipitation: bool = False
+    may_be_share: bool = False
+    millimetres: float | None = None
+    places: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __call__(self, records: np.ndarray, names: np.ndarray, highest: np.ndarray | None) -> np.ndarray:
+        """Which series (record, cell) to leave out.
+
+        Args:
+            records: The anomalies.
+            names: Each record's labels.
+            highest: Each series' largest value before its mean was taken off. A temperature needs none.
+        """
+        if self.count == 1 and np.isnan(records).all():
+            raise InputError(
+                "The record has no data: every value is missing or impossible for its quantity, or no year "
+                "has nine months. Check the selection, any mask, the units, valid_range and scale_factor."
+            )
+        levels = None if highest is None else highest - np.fmax.reduce(records, axis=1)
+        if self.millimetres and highest is not None and levels is not None:
+            self._require_annual_totals(np.fmin.reduce(records, axis=1) + levels, highest)
+        if self.grid.kind in ("series", "stations"):
+            series = np.moveaxis(records, 1, 0).reshape(len(self.years), -1).astype(float)
+            faults = self._series_faults(series if levels is None else series + levels.ravel(), names)
+            is_hopeless = len(faults) == (~np.isnan(series)).any(axis=0).sum() and len(records) == self.count
+        else:
+            faults, is_hopeless = {}, False
+            for row, record in enumerate(records):
+                found = self._map_faults(record, None if levels is None else levels[row])
+                faults |= {row * self.grid.size + cell: fault for cell, fault in found.items()}
+                is_hopeless |= 2 * len(found) > (~np.isnan(record)).any(axis=0).sum() if found else False
+        left_out = np.zeros((len(records), self.grid.size), bool)
+        if faults:
+            if is_hopeless:
+                raise InputError(self._told(dict([next(iter(faults.items()))]), names))
+            self._warn(f"{len(faults)} series left out as NaN. {self._told(faults, names)}")
+            left_out.flat[list(faults)] = True
+        return left_out
+
+    def _series_faults(self, series: np.ndarray, names: np.ndarray) -> dict[int, str]:
+        """The fault of each column (year, series) that has one. Also warns of steps that may be real."""
+        if self.kelvins is None:
+            faults = _zero_years(series, self.years, self.may_be_share)
+            faults |= _scale_jumps(series, self.years, self.may_be_share)
+        else:
+            faults = _temperature_jumps(series * self.kelvins, self.years)
+        counts = (~np.isnan(series)).sum(axis=0)
+        for column in np.flatnonzero((counts > 0) & (counts < MIN_YEARS) & (self.grid.kind == "series")):
+            faults[column] = (
+                f"has data in only {counts[column]} years, and telling forced change from variability takes "
+                f"at least {MIN_YEARS}. Use a longer record, or leave this one out."
+            )
+        steps = {
+            column: f"steps abruptly in {year}, as a station does when it is moved. Unless that is real, "
+            "use a homogenised record: the step will be taken in part for forced change."
+            for column, year in _steps(series, self.years, 5, _SUSPECT_STEP).items()
+            if column not in faults
+        }
+        if steps:
+            self._warn(self._told(steps, names))
+        return faults
+
+    def _map_faults(self, record: np.ndarray, levels: np.ndarray | None) -> dict[int, str]:
+        if levels is None:
+            _require_continuous(record, self.years, self.grid, self.kelvins or 1)
+            return {}
+        cells = np.flatnonzero(~np.isnan(levels))
+        sample = cells[:: 1 + len(cells) // _SAMPLED_SERIES]
+        jumps = _scale_jumps(record[:, sample].astype(float) + levels[sample], self.years, self.may_be_share)
+        if 2 * len(jumps) > len(sample):  # a few cells may really jump, as where ice or forest is lost
+            column, fault = next(iter(jumps.items()))
+            raise InputError(f"Most of the map, as at {_position(self.grid, sample[column])}, {fault}")
+        if not self.is_precipitation:
+            return {}
+        dry = np.flatnonzero(np.abs(np.fmin.reduce(record, axis=0) + levels) < 1e-5 * levels)
+        zeros = _zero_years(record[:, dry].astype(float) + levels[dry], self.years, False)
+        return {int(dry[column]): fault for column, fault in zeros.items()}
+
+    def _require_annual_totals(self, lowest: np.ndarray, highest: np.ndarray) -> None:
+        amounts = highest[lowest > -1e-3 * highest] * (self.millimetres or 1)
+        if 2 * amounts.size > (~np.isnan(highest)).sum() and np.median(amounts) < _LEAST_ANNUAL_MM:
+            raise InputError(
+                f"As a year's total, this precipitation would be only {np.median(amounts):.2g} mm, so it may "
+                "be a mean of daily totals. Say which with units=, such as 'mm/day' or 'mm/year'."
+            )
+
+    def _told(self, faults: dict[int, str], names: np.ndarray) -> str:
+        """The first fault in full, then the other series by name."""
+        labels = []
+        for index in list(faults)[:_MOST_NAMED]:
+            row, cell = divmod(int(index), self.grid.size)
+            place = "" if self.places is None else self.places[cell]
+            if self.grid.dims or np.isfinite(self.grid.lat[0]):
+                place = f"{place} at {_position(self.grid, cell)}"
+            labels.append(" ".join(f"{names[row]} {place}".split()))
+        others = f" Also: {'; '.join(labels[1:])}{'; ...' if len(faults) > len(labels) else '.'}"
+        first = " ".join(f"The series {labels[0]} {next(iter(faults.values()))}".split())
+        return first + (others if labels[1:] else "")
+
+    def _warn(self, note: str) -> None:
+        self.notes.append(note)
+        warnings.warn(note, stacklevel=2)
+
+
+def _position(grid: Grid, cell: int) -> str:
+    return f"{grid.lat[cell]:.1f}°N" + ("" if grid.kind == "zonal" else f", {grid.lon[cell]:.1f}°E")
+
+
+def _packed(series: np.ndarray, years: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Columns with their gaps moved to the end, and the year of each value."""
+    order = np.argsort(np.isnan(series), axis=0, kind="stable")
+    return np.take_along_axis(series, order, axis=0), years[order]
+
+
+def _quantile(columns: np.ndarray, share: float = 0.5) -> np.ndarray:
+    """What `np.nanquantile` gives along the first axis, without its loop over the columns."""
+    rows = (((~np.isnan(columns)).sum(axis=0) - 1) * share).astype(int)
+    return np.take_along_axis(np.sort(columns, axis=0), rows[None], axis=0)[0]
+
+
+def _steps(
+    series: np.ndarray, years: np.ndarray, width: int, times_usual: float, least: float = 0
+) -> dict[int, int]:
+    """The year in which each column steps, if it does.
+
+    A step parts all the `width` years before it from all those after, by `times_usual` changes from year to
+    year and by `least`. The year between is left out, as the step may fall within it.
+    """
+    values, years = _packed(series, years)
+    changes, slow = np.abs(np.diff(values, axis=0)), values[5:] - values[:-5]
+    # 1.48 makes a standard deviation of a median. A slow series wanders further than its yearly changes show.
+    usual = 1.48 * np.maximum(_quantile(changes), _quantile(np.abs(slow - _quantile(slow))))
+    windows = np.moveaxis(sliding_window_view(values, width, axis=0), -1, 0)
+    lows, highs = windows.min(axis=0), windows.max(axis=0)
+    before, after = slice(None, -width - 1), slice(width + 1, None)
+    parted = np.maximum(lows[after] - highs[before], lows[before] - highs[after])
+    scale = np.maximum(usual, np.maximum((highs - lows)[before], (highs - lows)[after]) / 2)
+    parted = np.where((parted > np.maximum(times_usual * scale, least)) & (usual > 0), parted, 0)
+    found = {}
+    for column in np.flatnonzero(parted.any(axis=0)):
+        middle = parted[:, column].argmax() + width
+        found[int(column)] = int(years[middle + changes[middle - 1 : middle + 1, column].argmax(), column])
+    return found
+
+
+def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> dict[int, str]:
+    """Columns whose level moves by a factor, or by far more than they vary. A flood lasts only a year."""
+    lowest, highest = np.fmin.reduce(series), np.fmax.reduce(series)
+    series = np.where(may_be_share & is_fraction(lowest, highest), np.nan, series)
+    # Rounding in the anomalies hides the logarithm of the smaller side of a very large factor.
+    logs = np.log(np.where(lowest > -1e-5 * highest, series, np.nan).clip(1e-7 * np.abs(highest) + 1e-300))
+    logs[np.abs(series) <= 1e-7 * highest] = np.nan
+    below_zero = np.where((lowest < 0) & (_quantile(series, 0.2) > 0), series, np.nan)
+    found = (
+        _steps(below_zero, years, 1, _IMPOSSIBLE_STEP)
+        | _steps(logs, years, 1, _RESCALED_STEP, np.log(_ONE_YEAR_FACTOR))
+        | _steps(series, years, 3, _IMPOSSIBLE_STEP)
+        | _steps(logs, years, 3, _RESCALED_STEP, np.log(_LASTING_FACTOR))
+    )
+    return {column: f"jumps in scale in {year}. {_OTHER_UNITS}" for column, year in found.items()}
+
+
+def _zero_years(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> dict[int, str]:
+    """Columns with years of exactly zero, though their other years come nowhere near it."""
+    highest = np.fmax.reduce(series, initial=0)
+    zero, faults = np.abs(series) < 1e-6 * highest, {}
+    may_be_zero = is_fraction(np.zeros_like(highest), highest) & may_be_share
+    for column in np.flatnonzero(zero.any(axis=0) & ~may_be_zero):
+        wet = series[~zero[:, column] & ~np.isnan(series[:, column]), column]
+        if len(np.unique(wet)) > MIN_YEARS / 2 and wet.min() > _WET_MARGIN * wet.std():
+            dry = years[zero[:, column]]
+            faults[int(column)] = (
+                f"is exactly zero in {', '.join(map(str, dry[:_MOST_NAMED]))}, and never near it in other "
+                "years. Sums make zeros of gaps: use .sum(min_count=1), or mask them with .where()."
+            )
+    return faults
+
+
+def _temperature_jumps(series: np.ndarray, years: np.ndarray) -> dict[int, str]:
+    values, years = _packed(series, years)
+    jumps = np.abs(np.diff(values, axis=0))
+    limit = np.clip(5 * _quantile(jumps, 0.9), _ALWAYS_POSSIBLE, _NEVER_POSSIBLE)
+    worst = np.nan_to_num(jumps).argmax(axis=0)
+    return {
+        int(column): f"changes by {jumps[worst[column], column]:.0f} K from {years[worst[column], column]} "
+        f"to {years[worst[column] + 1, column]}, which no climate does. {_OTHER_UNITS}"
+        for column in np.flatnonzero((jumps > limit).any(axis=0))
+    }
+
+
+def _require_continuous(record: np.ndarray, years: np.ndarray, grid: Grid, kelvins: float) -> None:
     """Refuse annual anomalies (year, cell) with a jump that no climate makes. `kelvins` is their unit."""
     _require_no_spike(record, years, grid, kelvins)
     cells = np.linspace(0, grid.size - 1, min(grid.size, _SAMPLED_CELLS)).astype(int)
@@ -54,16 +281,15 @@ def _require_no_spike(record: np.ndarray, years: np.ndarray, grid: Grid, kelvins
     jumps = np.nan_to_num(np.abs(np.diff(record[:, wild], axis=0))) * kelvins
     if jumps.max(initial=0) > _LARGEST_IN_ONE_CELL and len(wild) < max(grid.size / 2, 2):
         step, cell = np.unravel_index(jumps.argmax(), jumps.shape)
-        place = f" at {grid.lat[wild[cell]]:.1f}°N, {grid.lon[wild[cell]]:.1f}°E" * bool(grid.dims)
         raise InputError(
-            f"The temperature{place} changes by {jumps.max():.0f} K from {years[step]} to {years[step + 1]}, "
-            "which no climate does. Look for gaps filled with a number, and mask those with .where()."
+            f"The temperature at {_position(grid, wild[cell])} changes by {jumps.max():.0f} K from "
+            f"{years[step]} to {years[step + 1]}, which no climate does. {_NUMBERS_AS_GAPS}"
         )
 
 
-def constant_cells(records: np.ndarray, kelvins: float, min_years: int) -> np.ndarray:
+def constant_cells(records: np.ndarray, kelvins: float) -> np.ndarray:
     """Which cells of anomalies (record, year, cell) never change, as under lasting sea ice."""
     constant = np.fmax.reduce(records, axis=1) * kelvins < CONSTANT
     # A few years may be equal by chance.
-    constant[constant] = (~np.isnan(records.transpose(0, 2, 1)[constant])).sum(axis=1) >= min_years
+    constant[constant] = (~np.isnan(records.transpose(0, 2, 1)[constant])).sum(axis=1) >= MIN_YEARS
     return constant

@@ -36,14 +36,15 @@ _NOT_GEOGRAPHIC = ("grid_", "projection_")
 
 def _declared(variable: xr.Variable | xr.DataArray) -> frozenset[str]:
     """What CF's attributes make of a variable, such as "latitude", "vertical", "Y" or "T"."""
-    attrs = variable.attrs
-    return _cf_keys(tuple((key, attrs[key]) for key in _CF_ATTRS if isinstance(attrs.get(key), str)))
+    # CF's values are single words, so the free text in a file of many variables costs nothing.
+    words = ((key, variable.attrs.get(key)) for key in _CF_ATTRS)
+    return frozenset().union(*(_cf_keys(k, v) for k, v in words if isinstance(v, str) and v.isidentifier()))
 
 
 @lru_cache(maxsize=4096)
-def _cf_keys(attrs: tuple[tuple[str, str], ...]) -> frozenset[str]:
+def _cf_keys(attribute: str, value: str) -> frozenset[str]:
     # cf-xarray looks only at coordinates, and files keep positions among their data variables too.
-    cf = xr.Dataset(coords={"label": ((), 0, dict(attrs))}).cf
+    cf = xr.Dataset(coords={"label": ((), 0, {attribute: value})}).cf
     return frozenset([*cf.coordinates, *cf.axes])
 
 

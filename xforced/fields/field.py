@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Hashable
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,11 @@ from xforced.fields.axes import (
 from xforced.fields.metadata import PACKING
 from xforced.fields.space.grid import Grid, is_area_mean, read_grid, read_partial_grid
 from xforced.fields.storage import chunk_as_stored, on_disk, sample
-from xforced.fields.time.timeaxis import OWN_DATES, STAMPED_AT, TimeAxis, read_time
+from xforced.fields.time.steps import YEAR, TimeStep
+from xforced.fields.time.timeaxis import STAMPED_AT, TimeAxis, read_time
+from xforced.fields.values.quantity import is_total
+from xforced.results import SEASON_ATTR
+lazy from xforced.fields.files.table_records import as_record
 
 _MAP_DIMS = ("cell", "cells", "ncell", "ncells", "ncol", "npix", "values", "lon", "longitude")
 
@@ -37,12 +41,36 @@ class Field:
         grid: The horizontal grid.
         time: The time axis, if there is one.
         bounds: The input's latitude and longitude bounds, by name, to put on a Dataset of results.
+        highest: On annual anomalies other than a surface temperature's, each series' largest value before
+            its mean was taken off.
+        marks: On anomalies, what has been taken for gaps. For dask input it fills as they are computed.
     """
 
     data: xr.DataArray
     grid: Grid
     time: TimeAxis | None
     bounds: dict[Hashable, xr.Variable] = dataclasses.field(default_factory=dict)
+    highest: xr.Variable | None = None
+    marks: Collection[str] = ()
+
+    def require_time(self) -> TimeAxis:
+        """The time axis, or `InputError` if there is none."""
+        if self.time is None:
+            raise InputError(
+                f"No time axis can be identified among the dimensions {self.data.dims}. Pass a time series, "
+                "with dates or years as a coordinate named 'time' or marked axis='T'."
+            )
+        return self.time
+
+    def own_step(self, step: TimeStep) -> TimeStep:
+        """`step`, unless the field holds that season's anomalies already, which are simply a value a year."""
+        is_done = self.require_time().step == "year" and self.data.attrs.get(SEASON_ATTR) == step.name
+        return YEAR if is_done else step
+
+    @cached_property
+    def is_total(self) -> bool:
+        """Whether each value is a sum over its step."""
+        return is_total(self.data, self.require_time().step == "day")
 
     @property
     def record_dims(self) -> list[Hashable]:
@@ -135,7 +163,7 @@ def read_field(
     time_name = find_time(data)
     if time_name is not None and set(data[time_name].dims) & set(grid.dims):
         time_name = None
-    time = read_time(ds, time_name, name) if dated and time_name is not None else None
+    time = read_time(ds, time_name) if dated and time_name is not None else None
 
     if missing := {k: v for k, v in grid.coords.items() if k not in data.coords or data[k].chunks}:
         data = data.assign_coords(missing)
@@ -158,11 +186,46 @@ def with_time_axis(ds: xr.Dataset) -> xr.Dataset:
         months = (ds[year].values.astype(int) - 1970) * 12 + ds[month].values.astype(int) - 1
         ds = ds.drop_vars([year, month]).assign_coords(time=months.astype("M8[M]") + np.timedelta64(14, "D"))
         return ds.transpose("time", ...)
-    if find_time(ds) not in ds.coords and any(
-        v.ndim == 2 and holds_dates(v.variable) for v in ds.coords.values()
-    ):
-        raise InputError(OWN_DATES)
+    if (stations := _station_of_each_value(ds)) is not None:
+        return _on_shared_dates(ds, *stations)
+    columns = {str(name).lower()[:3] for name in ds.data_vars}
+    is_undated = list(ds.dims) == ["index"] and find_time(ds) is None
+    if is_undated or (len(ds.dims) == 1 and {"jan", "feb", "dec"} <= columns):  # from `DataFrame.to_xarray`
+        frame = ds.to_dataframe()
+        record = as_record(frame.reset_index(drop=is_undated))
+        return record.assign(
+            {name: record[name].assign_attrs(ds[name].attrs) for name in record if name in ds}
+        )
     return ds
+
+
+def _station_of_each_value(ds: xr.Dataset) -> tuple[Hashable, Hashable, np.ndarray] | None:
+    """In CF's ragged and incomplete arrays: the time, the dimension of stations, and each value's station."""
+    for name, variable in ds.variables.items():
+        if variable.attrs.get("sample_dimension") in ds.dims:
+            return find_time(ds), variable.dims[0], np.repeat(np.arange(variable.size), variable.values)
+        if variable.attrs.get("instance_dimension") in ds.dims:
+            return find_time(ds), variable.attrs["instance_dimension"], variable.values
+        if name == "time" and variable.ndim == 2 and holds_dates(variable):
+            return name, variable.dims[0], np.indices(variable.shape)[0].ravel()
+    return None
+
+
+def _on_shared_dates(ds: xr.Dataset, time: Hashable, dim: Hashable, stations: np.ndarray) -> xr.Dataset:
+    """Stations that each have their own dates, on all of those dates."""
+    own = ds[time]
+    steps, dates = pd.factorize(own.values.ravel(), sort=True)
+    dated = steps >= 0  # the rest is padding
+    if pd.Index(steps[dated] * ds.sizes[dim] + stations[dated]).has_duplicates:
+        raise InputError("A station of this ragged array has a date twice. Drop one copy.")
+    shared = ds.drop_dims(own.dims[-1]).assign_coords(time=("time", dates, own.attrs))
+    shared = shared.drop_vars([name for name in shared.data_vars if "sample_dimension" in ds[name].attrs])
+    for name, data in ds.data_vars.items():
+        if data.dims == own.dims and data.dtype.kind in "fiu" and "instance_dimension" not in data.attrs:
+            values = np.full((len(dates), ds.sizes[dim]), np.nan)
+            values[steps[dated], stations[dated]] = data.values.ravel()[dated]
+            shared[name] = xr.Variable(("time", dim), values, data.attrs)
+    return shared
 
 
 def find_member_dim(field: Field, member_dim: Hashable | None = None) -> str:

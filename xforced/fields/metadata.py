@@ -21,7 +21,7 @@ MODEL = ("source_id", "model_id")
 IDENTITY = MODEL + MEMBER + FORCING_INDICES + DRIVING_MODEL
 _RANGES = ("valid_range", "valid_min", "valid_max", "actual_range", "unpacked_valid_range")
 _ROUNDING = ("least_significant_digit", "precision")
-_REFERENCES = ("ancillary_variables", "cell_measures", "coordinates")
+_REFERENCES = ("ancillary_variables", "cell_measures", "coordinates", "flag_values", "flag_meanings")
 
 
 def unpacked(attrs: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -12,6 +12,8 @@ from xforced.fields.space.cells import TOLERANCE, Cells
 from xforced.fields.space.grid import Grid
 lazy from xforced.fields.space import esmf
 
+type Matrix = csr_array  # evaluated only when asked for, so that `AxisWeights` imports no scipy
+
 _HALF = 0.499
 
 
@@ -77,8 +79,8 @@ def _finer(grid: Grid, other: Grid) -> Grid:
 class AxisWeights(NamedTuple):
     """Weights between rectilinear grids, one matrix an axis, and the target cells that they do not reach."""
 
-    rows: csr_array
-    columns: csr_array
+    rows: Matrix
+    columns: Matrix
     outside: np.ndarray
 
 

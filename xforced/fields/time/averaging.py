@@ -39,7 +39,7 @@ def _runs(labels: np.ndarray) -> list[slice]:
     return [slice(a, b) for a, b in zip(edges, edges[1:], strict=False)]
 
 
-def _rechunk_whole(array: Any, labels: np.ndarray) -> tuple[Any, tuple[int, ...]]:
+def rechunk_whole(array: Any, labels: np.ndarray) -> tuple[Any, tuple[int, ...]]:
     """Rechunk time so that no label is split. Also gives the number of labels in each chunk."""
     lengths = [run.stop - run.start for run in _runs(labels)]
     per_block = max(1, int(_BLOCK_BYTES // (max(lengths) * array.itemsize * np.prod(array.chunksize[1:]))))
@@ -63,7 +63,7 @@ def monthly_means(values: Any, slots: np.ndarray, needed: np.ndarray) -> Any:
             means[month] = np.where(count >= needed[run.start], total / count.clip(1), np.nan)
         return means
 
-    values, months = _rechunk_whole(values, slots)
+    values, months = rechunk_whole(values, slots)
     axes = tuple(range(values.ndim))
     labels = (_along_time(slots, values), (0,), _along_time(needed, values), (0,))
     meta = np.empty((0,) * values.ndim, np.float32)
@@ -135,7 +135,7 @@ def annual_means(values: Any, slots: np.ndarray, lengths: np.ndarray, threads: i
         sums, bits, totals = _sum_years(values, slots, step_weights, threads)
         return _fill_years(sums, bits, totals, weights)
 
-    values, years = _rechunk_whole(values, slots // 12)
+    values, years = rechunk_whole(values, slots // 12)
     axes = tuple(range(values.ndim))
     labels = (_along_time(slots, values), (0,), _along_time(step_weights, values), (0,))
     parts = da.blockwise(_sum_years, axes, values, axes, *labels, meta=empty_like(values))
@@ -151,6 +151,13 @@ def annual_means(values: Any, slots: np.ndarray, lengths: np.ndarray, threads: i
     return da.blockwise(
         fill, axes, sums, axes, bits, axes, totals, (-1, *axes[1:]), concatenate=True, meta=empty_like(sums)
     )
+
+
+def highest(values: Any) -> Any:
+    """The largest value of each series, or NaN if it has none."""
+    if hasattr(values, "dask"):
+        return values.rechunk({0: -1}).map_blocks(highest, drop_axis=0, dtype=values.dtype)
+    return np.fmax.reduce(values, axis=0)
 
 
 def departures(

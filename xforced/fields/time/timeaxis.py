@@ -17,10 +17,6 @@ from xforced.fields.time.steps import TimeStep
 
 type Step = Literal["year", "month", "day", "other"]
 
-OWN_DATES = (
-    "Each station has its own dates, as in CF's ragged and incomplete arrays. Put the stations on one time "
-    "axis, for instance with .to_dataframe().set_index(['time', 'station']).to_xarray()."
-)
 _DAY = 1 / 30  # in months
 _SHORTFALL = 0.5  # in months
 STAMPED_AT = "stamped_at"
@@ -206,7 +202,7 @@ def read_time(ds: xr.Dataset, name: Hashable, variable: Hashable = "") -> TimeAx
     if step == "year":
         positions = _years(positions) * 12 + 6
     axis = TimeAxis(str(time.dims[0]), step, positions, calendar, time, stamps_at, bounds, ambiguity)
-    _refuse_repeats(axis, ds)
+    _refuse_repeats(axis)
     _refuse_mixed_steps(axis)
     return axis
 
@@ -323,13 +319,11 @@ def _refuse_mixed_steps(axis: TimeAxis) -> None:
         )
 
 
-def _refuse_repeats(axis: TimeAxis, ds: xr.Dataset) -> None:
+def _refuse_repeats(axis: TimeAxis) -> None:
     keys = axis.slots if axis.step in ("year", "month") else np.round(axis.positions, 6)
     unique, counts = np.unique(keys, return_counts=True)
     if counts.max() == 1:
         return
-    if any(v.attrs.keys() & {"sample_dimension", "instance_dimension"} for v in ds.variables.values()):
-        raise InputError(OWN_DATES)
     if axis.stamps is not None and axis.step == "month":
         stamps = np.sort(axis.stamps)
         if 0 < np.diff(stamps)[np.diff(stamps // 1) == 0].max(initial=0) < 0.99 * _DAY * 30 / 31:

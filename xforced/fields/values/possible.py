@@ -1,93 +1,216 @@
-"""Values that cannot be data, such as marks of a gap that a file does not declare."""
+"""Marks of a gap that a file does not declare as its fill value.
 
-from dataclasses import dataclass
+A value is a gap if it lies outside the declared range or what its quantity can be, if it is a declared flag,
+or if it stands far out from the rest of the record and is a customary mark or repeats exactly.
+"""
 
+import warnings
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import cf_xarray  # noqa: F401  (registers .cf)
 import numpy as np
 import xarray as xr
 
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE, identify_quantity
 from xforced.fields.values.units import parse_units
 
+VALID_ATTRS = ("valid_range", "valid_min", "valid_max")
+SHARE_UNITS = ("1", "%", "percent", "fraction", "(0 - 1)")
+
 # Labels do not tell anomalies from absolute values, nor always K from °C, so each range allows for them all.
 _SURFACE_TEMPERATURE, _ANY_TEMPERATURE = (-98.0, 990.0), (-200.0, 990.0)
 _COLDEST_FAHRENHEIT = -150.0
-_LOWEST_PRESSURE_ANOMALY, _HIGHEST_PRESSURE = -9000.0, 2e5  # in Pa
-_DRIEST_RATE, _DRIEST_TOTAL, _WETTEST = -990.0, -9000.0, 3e4
-# GrADS's mark of a gap, and one that a year's anomaly of rain could only hit by chance.
-_GRADS, _NINES = (-9.9901e8, -9.9899e8), (-1000.0, -999.0)
-# A map that is mostly above the first is in kelvins, and cannot also be below the second.
-_ABSOLUTE, _NEVER_ABSOLUTE = 150.0, 100.0
-_FEWEST_CELLS = 30
+_LARGEST = 1e19  # fill values such as 1e20 and 9.97e36 lie beyond this
+_NINES = [
+    sign * (10.0**digits - end) for sign in (-1, 1) for digits in range(2, 8) for end in (1, 0.1, 0.01, 0.001)
+]
+_LIMITS_OF_TYPES = [255, 32767, -32767, -32768, 65535, 2**31 - 1, -(2**31)]
+_CUSTOMARY = np.sort([*_NINES, *_LIMITS_OF_TYPES, -9.99, -9.9, -9.99e8])
+# How far out a mark lies, in ranges of the other values. Arbitrary, but wide enough that the real floods in
+# the tests' daily records stay.
+_CUSTOMARY_DISTANCE, _REPEATED_DISTANCE = 0.5, 4.0
+_WETTEST_MM = 300.0  # 99.9 or 255 may be a real downpour
+_LEAST_DEGREES = 10.0  # water under ice repeats its freezing point, a few degrees from the rest
+_SAMPLE, _FEWEST_DISTINCT, _MOST_MARKS, _FEWEST_CELLS = 512, 10, 8, 30  # arbitrary
 
 
 @dataclass(frozen=True)
 class Possible:
-    """Turns what a quantity cannot be into gaps.
+    """Turns what cannot be data into gaps.
 
     Attributes:
-        low: The least that it can be.
+        low: The least that a value can be.
         high: The most.
-        marks: Narrow ranges within those that are never data.
-        map_axes: For a temperature, the axes of one map.
+        kind: "temperature", "pressure", "precipitation", "share" or "other". None judges by `low` and
+            `high` alone.
+        flags: Values that the file declares to be flags.
+        series_axis: The axis of time, to judge each series alone. Otherwise the values are judged together.
+        map_axes: For a surface temperature, the axes of one map.
         zero_is_blank: Whether a map of nothing but zeros was never written.
+        warns: Whether to warn of what is found, as there may be no one to ask for `found`.
+        found: The marks so far.
     """
 
     low: float = -np.inf
     high: float = np.inf
-    marks: tuple[tuple[float, float], ...] = ()
+    kind: str | None = None
+    flags: tuple[float, ...] = ()
+    series_axis: int | None = None
     map_axes: tuple[int, ...] = ()
     zero_is_blank: bool = False
+    warns: bool = False
+    found: set[str] = field(default_factory=set, compare=False)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """The same array if all is well."""
-        if values.size == 0 or self == ANYTHING:
+        if values.size == 0 or self == ANYTHING or values.dtype == bool:
             return values
-        axes = self.map_axes or None
-        lows, highs = (extreme.reduce(values, axis=axes, keepdims=True) for extreme in (np.fmin, np.fmax))
-        low, high = float(np.fmin.reduce(lows, axis=None)), float(np.fmax.reduce(highs, axis=None))
-        wrong = [
-            (values >= start) & (values <= end) for start, end in self.marks if low <= end and start <= high
-        ]
-        if low < self.low or high > self.high:
-            wrong.append((values < self.low) | (values > self.high))
-        if axes and ((lows < _NEVER_ABSOLUTE) & (highs > _ABSOLUTE)).any():
-            is_warm = (values > _ABSOLUTE) & (values <= self.high)
-            is_cold = (values < _NEVER_ABSOLUTE) & (values >= self.low) & (values != 0)
-            in_kelvins = is_warm.sum(axis=axes, keepdims=True) > is_cold.sum(axis=axes, keepdims=True)
-            wrong.append(in_kelvins & (values < _NEVER_ABSOLUTE))
-        if (
-            self.zero_is_blank
-            and values.size >= _FEWEST_CELLS * lows.size
-            and (blank := (lows == 0) & (highs == 0)).any()
-        ):
-            wrong.append(np.broadcast_to(blank, values.shape))
-        return np.where(np.logical_or.reduce(wrong), np.float32(np.nan), values) if wrong else values
+        is_suspect = self.zero_is_blank and self._may_hold_blank(values)
+        if is_suspect and (blank := ~(np.abs(values) > 0).any(axis=self.map_axes, keepdims=True)).any():
+            self._note("maps of zeros")
+            values = np.where(blank, np.float32(np.nan), values)
+        # Marks are the extremes, so each round takes off the outermost.
+        for _ in range(_MOST_MARKS):
+            columns = self._columns(values)
+            lows, highs = np.fmin.reduce(columns).astype(float), np.fmax.reduce(columns).astype(float)
+            if (lows < self.low).any() or (highs > self.high).any():
+                self._note(f"values outside {self.low:.3g} to {self.high:.3g}")
+                wrong = (columns < np.float64(self.low)) | (columns > np.float64(self.high))
+            elif self.kind and (marks := self._marks(columns, lows, highs)) is not None:
+                self._note(*(f"{mark:g}" for mark in np.unique(marks[~np.isnan(marks)])))
+                wrong = (columns == marks[0]) | (columns == marks[1])
+            else:
+                break
+            values = np.where(self._shaped(wrong, values.shape), np.float32(np.nan), values)
+        return values
+
+    def _may_hold_blank(self, values: np.ndarray) -> bool:
+        """A look at one row of each map, which spares most records a pass over them all."""
+        if np.prod([values.shape[axis] for axis in self.map_axes]) < _FEWEST_CELLS:
+            return False
+        row = values.take([values.shape[self.map_axes[0]] // 2], self.map_axes[0])
+        blank = ~(np.abs(row) > 0).any(axis=self.map_axes, keepdims=True)
+        return bool(blank.any() and (blank & (values == 0)).any())
+
+    def _columns(self, values: np.ndarray) -> np.ndarray:
+        if self.series_axis is None:
+            return values.ravel(order="K")[:, None] if values.flags.c_contiguous else values.reshape(-1, 1)
+        return np.moveaxis(values, self.series_axis, 0).reshape(values.shape[self.series_axis], -1)
+
+    def _shaped(self, columns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if (axis := self.series_axis) is None:
+            return columns.reshape(shape)
+        return np.moveaxis(columns.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
+
+    def _marks(self, columns: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray | None:
+        """Each column's extremes (2, column) where they are marks, and otherwise NaN. None if none is."""
+        ends = np.stack([lows, highs])
+        sample = columns[_sampled(len(columns))].astype(float)
+        sample[(sample == lows) | (sample == highs) | _is_among(sample, _CUSTOMARY)] = np.nan
+        least, most = np.fmin.reduce(sample), np.fmax.reduce(sample)
+        distance, spread = np.stack([least - lows, highs - most]), most - least
+
+        is_customary = _is_among(ends, _CUSTOMARY)
+        if self.kind in ("temperature", "pressure"):
+            is_customary |= (ends == 0) & (least > 100)  # kelvins and pressures are never near it
+        needed = np.where(is_customary, _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE) * spread
+        if self.kind == "temperature":
+            needed = np.maximum(needed, _LEAST_DEGREES)
+        is_far = (distance > needed) & ~self._is_natural(ends, is_customary)
+        # An amount is never negative, however large its range.
+        is_far[0] |= (
+            is_negative := (self.kind != "temperature")
+            & (least >= 0)
+            & (is_customary[0] | (self.kind == "precipitation") & (lows % 1 == 0))
+            & (lows < 0)
+        )
+        needed[0] = np.where(is_negative, -lows, needed[0])
+
+        is_mark = is_customary & (np.abs(ends) > 90) & np.isnan(spread)  # nothing else is there
+        is_mark |= _is_among(ends, np.sort(self.flags)) if self.flags else False
+        for side, column in np.argwhere(is_far & ~is_mark):
+            values, end = columns[:, column], ends[side, column]
+            near = values[np.abs(values - end) < needed[side, column]].astype(float)
+            is_mark[side, column] = (
+                _is_among(near[near != end], _CUSTOMARY).all()
+                and (is_customary[side, column] or (side == 0 and is_negative[column]) or len(near) > 1)
+                and (is_customary[side, column] or len(np.unique(sample[:, column])) > _FEWEST_DISTINCT)
+            )
+        return np.where(is_mark, ends, np.nan) if is_mark.any() else None
+
+    def _is_natural(self, ends: np.ndarray, is_customary: np.ndarray) -> np.ndarray:
+        """Extremes that are real however far out they lie: a drought, a flood or an ice edge."""
+        if self.kind == "precipitation":
+            return (ends >= 0) & ~(is_customary & (ends > _WETTEST_MM))
+        is_share = is_fraction(*ends) & (self.kind in ("share", "other"))
+        return is_share & (np.isin(ends, [0, 1, 100]) | (self.kind == "share"))
+
+    def _note(self, *marks: str) -> None:
+        if self.warns and (new := sorted(set(marks) - self.found)):
+            warnings.warn(f"Taken for gaps: {', '.join(new)}.", stacklevel=2)
+        self.found.update(marks)
 
 
 ANYTHING = Possible()
 
 
-def possible_values(data: xr.DataArray, map_axes: tuple[int, ...] = (), is_annual: bool = True) -> Possible:
-    """What a field can be, by its quantity and its `valid_range`."""
+def possible_values(
+    data: xr.DataArray, map_axes: tuple[int, ...] = (), is_annual: bool = True, series_axis: int | None = None
+) -> Possible:
+    """The screen for a field, by its quantity, its `valid_range` and its flags."""
     quantity = identify_quantity(data)
-    units, kind, size = parse_units(quantity.units)
-    low, high, marks = -np.inf, np.inf, [_GRADS]
+    units, kind, _ = parse_units(quantity.units)
+    low, high = -_LARGEST, _LARGEST
     if kind == "temperature":
         low, high = _SURFACE_TEMPERATURE if quantity.name == SURFACE_TEMPERATURE else _ANY_TEMPERATURE
         low = min(low, _COLDEST_FAHRENHEIT) if units == "degF" else low
-    elif quantity.name == "sea_level_pressure":
-        low, high = _LOWEST_PRESSURE_ANOMALY / (size if kind == "pressure" else 1), _HIGHEST_PRESSURE
-    elif quantity.name == "precipitation":
-        is_total = kind != "rate" or "year" in units
-        low, high, marks = _DRIEST_TOTAL if is_total else _DRIEST_RATE, _WETTEST, [_NINES]
+    elif kind != "pressure":
+        kind = "share" if units.lower() in SHARE_UNITS else "other"
+        kind = "precipitation" if quantity.name == "precipitation" else kind
     least, most = valid_range(data)
     map_axes = map_axes if quantity.name == SURFACE_TEMPERATURE and units != "degF" else ()
     return Possible(
-        max(low, least), min(high, most), tuple(marks), map_axes, bool(map_axes) and not is_annual
+        max(low, least),
+        min(high, most),
+        kind,
+        _flags(data),
+        series_axis,
+        map_axes,
+        zero_is_blank=bool(map_axes) and not is_annual,
+        warns=data.chunks is not None,
     )
 
 
-VALID_ATTRS = ("valid_range", "valid_min", "valid_max")
+def is_fraction(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """Whether values with these extremes may be shares of 1 or of 100, which do jump to their limits."""
+    return (lows > -1e-3) & (((highs > 0.5) & (highs < 1.001)) | ((highs > 50) & (highs < 100.001)))
+
+
+def _flags(data: xr.DataArray) -> tuple[float, ...]:
+    """The unpacked values of the flags that a measured variable holds beside its data."""
+    if not data.cf.is_flag_variable or "flag_values" not in data.attrs:
+        return ()
+    flags, encoding = np.atleast_1d(data.attrs["flag_values"]), data.encoding
+    if flags.dtype.kind not in "fiu" or np.isin(flags, [0, 1]).any():  # the variable is itself categories
+        return ()
+    if "dtype" in encoding:
+        return tuple(flags * float(encoding.get("scale_factor", 1)) + float(encoding.get("add_offset", 0)))
+    # `.where()` loses the packing. It is a power of ten, or makes a byte's 250 steps a fraction.
+    scales = [*10.0 ** -np.arange(5), 1 / 250, 100 / 250]
+    return tuple(np.outer(scales, flags).ravel())
+
+
+def _is_among(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Whether values equal any of the sorted marks, to the precision of float32."""
+    nearest = marks[np.searchsorted((marks[1:] + marks[:-1]) / 2, values)]
+    return np.abs(values - nearest) <= 2e-7 * np.abs(nearest)
+
+
+@lru_cache(maxsize=64)
+def _sampled(count: int) -> np.ndarray | slice:
+    """Random rows, since a stride could fall in one season."""
+    return slice(None) if count <= _SAMPLE else np.random.default_rng(0).integers(count, size=_SAMPLE)
 
 
 def valid_range(data: xr.DataArray | xr.Variable) -> tuple[float, float]:
