@@ -48,6 +48,7 @@ SURFACES = {
     "ocean": ("ocean", Box()),
     "land_60s_60n": ("land", Box(-60, 60)),
     "ocean_60s_60n": ("ocean", Box(-60, 60)),
+    "southern_ocean": ("ocean", Box(north=-50)),
 }
 PAPER_REGIONS = (
     "globe",
@@ -83,7 +84,7 @@ def named_weights(grid: Grid, regions: Regions | None = None) -> tuple[list[str]
             regionmask's do. None means those of `PAPER_REGIONS` that the grid reaches.
     """
     if regions is None:
-        rows = {name: _share(grid, name) * grid.area for name in PAPER_REGIONS}
+        rows = {name: _share(grid, name) * grid.area for name in PAPER_REGIONS if _suits(grid, name)}
         reached = [name for name, row in rows.items() if row.any()]
         return reached, np.stack([rows[name] for name in reached])
 
@@ -158,7 +159,22 @@ def _numbers_regions(mask: xr.DataArray) -> bool:
     return bool((mask.fillna(0) % 1 == 0).all())
 
 
+def _suits(grid: Grid, region: Region) -> bool:
+    """Zonal means can only be averaged over whole circles of latitude."""
+    if grid.kind != "zonal":
+        return True
+    if isinstance(region, xr.DataArray):
+        return set(region.dims) <= set(grid.dims)
+    box = region if isinstance(region, Box) else BOXES.get(region, Box())
+    return region not in SURFACES and box.east - box.west >= 360
+
+
 def _share(grid: Grid, region: Region) -> np.ndarray:
+    if not _suits(grid, region):
+        raise InputError(
+            "The field is a zonal mean, so its regions must be bands of latitude, such as 'tropics' or "
+            "Box(30, 60). For others, decompose the field before it is averaged."
+        )
     if isinstance(region, xr.DataArray):
         return _mask_share(grid, region)
     if isinstance(region, Box):

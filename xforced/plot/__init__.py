@@ -1,14 +1,14 @@
-"""Figures of decompositions and of their skill. Each returns a matplotlib Figure to change, show or save."""
+"""Figures of decompositions and of their analyses. Each returns a matplotlib Figure to change, show or save."""
 
-from xforced.plot.answers import analysis
+from xforced.plot.answers import analysis, ensemble_size
 from xforced.plot.maps import draw_map, map_axes
-from xforced.plot.overview import summary
-from xforced.plot.panels import change_maps, error_maps, snapshot
-from xforced.plot.series import ensemble_size, regional_series
+from xforced.plot.records import counterfactual
+from xforced.plot.results import change_maps, error_maps, regional_series, snapshot, summary
 
 __all__ = [
     "analysis",
     "change_maps",
+    "counterfactual",
     "draw_map",
     "ensemble_size",
     "error_maps",

@@ -1,4 +1,8 @@
-"""A figure for whatever an analysis returned: series, maps, or numbers with their intervals."""
+"""A figure for whatever an analysis or a scoring returned."""
+
+import math
+from collections.abc import Callable, Hashable
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -8,170 +12,149 @@ from matplotlib.figure import Figure, SubFigure
 
 from xforced.analysis.conflict import CONFLICT_SIZE
 from xforced.errors import InputError
-from xforced.fields import Grid, read_field
+from xforced.fields import is_member_dim, read_field
 from xforced.fields.axes import find_time
-from xforced.plot.inputs import colours
-from xforced.plot.maps import add_colorbar, centred_limits, draw_map, hatch, map_axes, mark_cells
-from xforced.plot.series import FORCED_COLOUR, RECORD_COLOUR, TRUTH_COLOUR
+from xforced.plot.maps import PACIFIC, View, hatch, is_map, mark_cells
+from xforced.plot.panels import MAP_COLUMNS, SIZE_COLOURS, colours, displayed, draw_fields, level_dim
+from xforced.plot.series import MAX_PANELS, cases, draw_numbers, draw_series, panel_shape, units_of, words
 from xforced.results import ANALYSIS_ATTR
 
-_LISTED = ("region", "estimator")
-_COLOURS = {"total": "0.15", "internal": RECORD_COLOUR, "natural": TRUTH_COLOUR, "anthropogenic": "#e69f00"}
-_MAX_ROWS = 12
+MAX_MAPS, MAX_ROWS = 12, 60
+_PATTERN_VIEWS: dict[str, View] = {
+    **dict.fromkeys(("pdo", "ipo", "iod", "nino34", "relative_nino34"), PACIFIC),
+    **{"amv": 0, "nao": "north", "sam": "south"},
+}
 
 
-def analysis(answer: xr.Dataset, title: str | None = None) -> Figure:
-    """Draw what `trend`, `change`, `attribute`, `contrast`, `index` or any other analysis returned.
+def analysis(answer: xr.Dataset, title: str | None = None, view: View | None = None) -> Figure:
+    """Draw what `trend`, `change`, `attribute`, `outlook`, `index` or any other analysis returned.
 
     Series and numbers get their intervals. A trend map has dots where it is significant, and hatching where
-    it conflicts with the models' pattern. Maps that change in time are drawn at their last step.
+    it conflicts with the models' pattern. Maps that change in time are drawn at their last step, and fields
+    with levels as sections.
 
     Args:
-        answer: Of several members the first is drawn, and the title says so.
+        answer: Each region, member or product that it holds is drawn, up to 12 maps, 20 series or 60 numbers.
+            Beyond that, members' series are drawn as their range, and the title says what was left out.
         title: The figure's title. By default it names the analysis.
+        view: "north", "south" or a central longitude. By default it suits the data.
     """
-    names = [str(name) for name in answer if f"{name}_lower" in answer or str(name).startswith("total_")]
-    if not names:
+    keys = [str(key) for key in answer] if isinstance(answer, xr.Dataset) else []
+    drawn = [key for key in keys if key.endswith("_lower") or key.split("_")[0] == "total"]
+    variables = {key.removesuffix("_lower").removesuffix("_upper"): key for key in drawn}
+    if not variables:
         raise InputError("This needs the Dataset that an analysis such as .forced.trend() returns.")
-    widest = max((answer[name] for name in names), key=lambda variable: variable.ndim)
-    grid = read_field(widest, dated=False, gridded=False).grid
-    time = find_time(answer)
-    time_dim = answer[time].dims[0] if time is not None else None
-    others = [dim for dim in answer.dims if dim not in (time_dim, *grid.dims)]
-    records = [
-        dim
-        for dim in others
-        if dim not in _LISTED and (grid.dims or answer[dim].dtype.kind not in "OU" or "region" in answer.dims)
-    ]
-    which = "".join(f", {dim} {answer[dim].values[0]}" for dim in records if answer.sizes[dim] > 1)
-    answer, listed = (
-        answer.isel(dict.fromkeys(records, 0)).compute(),
-        [dim for dim in others if dim not in records],
-    )
+    answer = displayed(answer)
+    widest = max((answer[key] for key in variables.values()), key=lambda variable: variable.ndim)
+    grid_dims = set(read_field(widest, dated=False, gridded=False).grid.dims)
+    time_dims = set(answer[time].dims) if (time := find_time(answer)) is not None else set()
 
-    maps = [name for name in names if grid.dims and set(grid.dims) <= set(answer[name].dims)]
-    series = [name for name in names if name not in maps and time_dim in answer[name].dims]
-    numbers = [name for name in names if name not in maps + series]
-    cases = _cases(answer, listed)
-    heights = (
-        [2.9 * (-(-len(cases) // 3) if listed else 1)] * bool(maps),
-        [2.8 * -(-len(cases) // 3)] * bool(series),
-        [1 + 0.2 * len(cases) * len(numbers)] * bool(numbers),
-    )
-    figure = plt.figure(figsize=(11, 0.5 + sum(sum(heights, []))), layout="constrained")
+    groups: dict[tuple[frozenset[Hashable], str], list[str]] = {}
+    for name, key in sorted(variables.items(), key=lambda item: not item[0].startswith("total")):
+        groups.setdefault((frozenset(answer[key].dims), units_of(answer[key])), []).append(name)
+    rows: list[tuple[float, Callable[[SubFigure], object]]] = []
+    left_out = ""
+    for (dims, units), names in groups.items():
+        listed = [dim for dim in answer[variables[names[0]]].dims if dim not in grid_dims | time_dims]
+        part = answer.drop_dims(set(answer.dims) - dims)
+        if dims & grid_dims:
+            part = part.isel(dict.fromkeys(dims & time_dims, -1))
+            listed = [dim for dim in listed if dim != level_dim(part)]
+            chosen = cases(part, listed, MAX_MAPS)
+            draw = partial(_draw_maps, chosen, names, ", last step" if dims & time_dims else "", view)
+            rows.append((0.6 + 2.3 * math.ceil(len(chosen) / MAP_COLUMNS), draw))
+        elif dims & time_dims:
+            if math.prod(part.sizes[dim] for dim in listed) > MAX_PANELS:
+                listed = [dim for dim in listed if not is_member_dim(part[dim])]
+            chosen = cases(part, listed)
+            height = 0.4 + 2.7 * panel_shape(len(chosen))[0]
+            rows.append((height, partial(draw_series, panels=chosen, names=names, label=units)))
+        else:
+            chosen = cases(part, listed, MAX_ROWS)
+            rows.append((0.8 + 0.2 * len(chosen) * len(names), partial(_draw_numbers, chosen, names)))
+        if len(chosen) < (count := math.prod(part.sizes[dim] for dim in listed)):
+            left_out = f", first {len(chosen)} of {count}"
+
+    heights = [height for height, _ in rows]
+    figure = plt.figure(figsize=(11, 0.5 + sum(heights)), layout="constrained")
     heading = str(answer.attrs.get(ANALYSIS_ATTR, ""))
-    figure.suptitle((title or heading[:1].upper() + heading[1:]) + which, parse_math=False)
-    rows = iter(
-        figure.subfigures(sum(map(len, heights)), squeeze=False, height_ratios=sum(heights, []))[:, 0]
-    )
-    if maps:
-        _draw_maps(next(rows), cases, maps, grid, time_dim)
-    if series:
-        _draw_series(next(rows), cases, series)
-    if numbers:
-        _draw_numbers(next(rows).add_subplot(), cases, numbers)
+    figure.suptitle((title or heading[:1].upper() + heading[1:]) + left_out, parse_math=False)
+    for row, (_, draw_row) in zip(figure.subfigures(len(rows), squeeze=False, height_ratios=heights)[:, 0], rows, strict=True):
+        draw_row(row)
     return figure
 
 
-def _cases(answer: xr.Dataset, listed: list) -> dict[str, xr.Dataset]:
-    """Each region and estimator, by its label."""
-    places = list(np.ndindex(*(answer.sizes[dim] for dim in listed)))[: 3 * _MAX_ROWS]
-    chosen = [answer.isel(dict(zip(listed, place, strict=True))) for place in places]
-    return {
-        ", ".join(str(case[dim].item()) for dim in listed or {"region"} & case.coords.keys()): case
-        for case in chosen
-    }
+def _draw_numbers(chosen: dict[str, xr.Dataset], names: list[str], row: SubFigure) -> None:
+    draw_numbers(row.add_subplot(), chosen, names)
 
 
-def _label(name: str) -> str:
-    return name.replace("_", " ")
+def _draw_maps(chosen: dict[str, xr.Dataset], names: list[str], when: str, view: View | None, row: SubFigure) -> None:
+    """Each variable of one case, or the forced one of several."""
+    first = next(iter(chosen.values()))
+    names = [name for name in names if name in first]
+    panels = {words(name) + when: (first, name) for name in names[:MAP_COLUMNS]}
+    if len(names) > MAP_COLUMNS:  # an attributed trend's total and internal parts are in the plain one
+        panels = {words(name) + when: (first, name) for name in names if name.split("_")[0] not in ("total", "internal")}
+    if len(chosen) > 1:
+        name = min(names, key=lambda name: not name.startswith("forced"))
+        panels = {title + when: (case, name) for title, case in chosen.items()}
+    fields = {title: case[name] for title, (case, name) in panels.items()}
+    name = next(iter(panels.values()))[1]
 
-
-def _colour(name: str) -> str:
-    return _COLOURS.get(name.split("_")[0], FORCED_COLOUR)
-
-
-def _draw_maps(
-    row: SubFigure, cases: dict[str, xr.Dataset], names: list[str], grid: Grid, time_dim: object
-) -> None:
-    if len(cases) > 1:
-        names = [name for name in names if name.startswith("forced")] or names[:1]
-    panels = [
-        (label if len(cases) > 1 else _label(name), case, name)
-        for label, case in cases.items()
-        for name in names
-    ]
-    fields = [case[name].isel({time_dim: -1}, missing_dims="ignore") for _, case, name in panels]
-    columns = len(panels) if len(cases) == 1 else min(len(panels), 3)
-    axes = [
-        map_axes(row, -(-len(panels) // columns), columns, number + 1, grid=grid)
-        for number in range(len(panels))
-    ]
-    limits, cmap = (
-        centred_limits(*fields),
-        colours(fields[0].assign_attrs(long_name=panels[0][1].attrs.get("field", ""))),
-    )
-    if names == ["forced_share"]:
-        limits, cmap = (0, 1), "YlOrBr"
-    elif names == ["time_of_emergence"]:
-        years = np.concatenate([field.values[np.isfinite(field.values)] for field in fields])
-        limits, cmap = (
-            (years.min(initial=np.inf) - 1, years.max(initial=-np.inf) + 1) if years.size else (0, 1),
-            "viridis",
-        )
-    for ax, field, (label, case, name) in zip(axes, fields, panels, strict=True):
-        when = ", last step" * (time_dim in case[name].dims)
-        drawn = draw_map(ax, field, label + when, limits=limits, cmap=cmap, colorbar=False)
-        if name == "forced_trend" and "significant" in case:
+    cmap, limits = colours(first), None
+    if name == "forced_share":
+        cmap, limits = SIZE_COLOURS, (0.0, 1.0)
+    elif name == "time_of_emergence":
+        years = np.concatenate([field.values[np.isfinite(field.values)] for field in fields.values()])
+        cmap, limits = "viridis", (years.min() - 1, years.max() + 1) if years.size else (0, 1)
+    view = _PATTERN_VIEWS.get(name.removesuffix("_pattern")) if view is None else view
+    label = units_of(first[name])
+    axes = draw_fields(row, fields, f"{words(name)} ({label})" if len(chosen) > 1 and label else label, cmap, view, limits)
+    for ax, (case, name) in zip(axes, panels.values(), strict=True):
+        if name == "forced_trend" and "significant" in case and is_map(ax):
             mark_cells(ax, case["significant"] > 0)
-            ax.title.set_text(f"{label} (dots: significant)")
-        if name == "total_trend" and "conflict" in case:
-            hatch(ax, abs(case["conflict"]) > CONFLICT_SIZE, "Record and models' pattern conflict")
-    add_colorbar(axes, drawn, str(fields[0].attrs.get("units", "")))
+            ax.title.set_text(f"{ax.get_title()} (dots: significant)")
+        if name == "total_trend":
+            hatch_conflict(ax, case)
 
 
-def _draw_series(row: SubFigure, cases: dict[str, xr.Dataset], names: list[str]) -> None:
-    columns = min(len(cases), 3)
-    for number, (label, case) in enumerate(cases.items()):
-        ax, time = (
-            row.add_subplot(-(-len(cases) // columns), columns, number + 1),
-            read_field(case[names[0]], gridded=False).time,
-        )
-        assert time is not None
-        years = time.years if time.step == "year" else time.positions / 12
-        for name in names:
-            ax.plot(years, case[name], color=_colour(name), linewidth=1.2, label=_label(name))
-            ax.fill_between(
-                years,
-                case[f"{name}_lower"],
-                case[f"{name}_upper"],
-                color=_colour(name),
-                alpha=0.25,
-                linewidth=0,
-            )
-        ax.set(xlabel="Year", xlim=(years[0], years[-1]))
-        ax.set_title(label, fontsize="medium", parse_math=False)
-        ax.set_ylabel(_units(case[names[0]]), parse_math=False)
-        ax.grid(alpha=0.25)
-    row.axes[0].legend(frameon=False)
+def hatch_conflict(ax: Axes, trends: xr.Dataset) -> None:
+    """Mark where a map of trends is beyond what the models' pattern allows, if that is known."""
+    if "conflict" in trends and is_map(ax):
+        hatch(ax, abs(trends["conflict"]) > CONFLICT_SIZE, "Record and models' pattern conflict")
 
 
-def _draw_numbers(ax: Axes, cases: dict[str, xr.Dataset], names: list[str]) -> None:
-    for offset, name in zip(np.linspace(-0.3, 0.3, len(names) + 2)[1:-1] * 1.6, names, strict=True):
-        rows = np.arange(len(cases)) + offset
-        values, lower, upper = (
-            np.array([case.get(name + end, case[name]).item() for case in cases.values()])
-            for end in ("", "_lower", "_upper")
-        )
-        ax.plot(values, rows, "o", color=_colour(name), label=_label(name))
-        ax.hlines(rows, lower, upper, color=_colour(name))
-    ax.set_yticks(range(len(cases)), list(cases), parse_math=False)
-    ax.set_ylim(len(cases) - 0.5, -0.5)
-    ax.set_xlabel(_units(next(iter(cases.values()))[names[0]]), parse_math=False)
-    ax.grid(alpha=0.25, axis="x")
-    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+def ensemble_size(scores: xr.Dataset) -> Figure:
+    """The error of sub-ensemble means against their size, with the estimate's error as a line across it.
 
+    They cross at `n_eq_paper`. Both errors are measured from the mean of all members, so the curve falls to
+    zero at the full size, and a small ensemble cannot show an estimate's whole worth.
 
-def _units(variable: xr.DataArray) -> str:
-    units = str(variable.attrs.get("units", ""))
-    return "" if units == "1" else units
+    Args:
+        scores: From `.forced.equivalent_ensemble_size()`, or `xforced.skill.score` of one or more estimators.
+    """
+    if "subensemble_rmse" not in scores:
+        raise InputError("This needs the Dataset that .forced.equivalent_ensemble_size() returns.")
+    scores = scores[["subensemble_rmse", "rmse_paper", "n_eq_paper"]].compute()
+    if "estimator" not in scores.coords:
+        scores = scores.assign_coords(estimator=scores.attrs.get("method", "estimate"))
+    scores = scores.expand_dims([dim for dim in ("region", "estimator") if dim not in scores.dims])
+    if extra := [str(dim) for dim in scores.dims if dim not in ("region", "estimator", "size")]:
+        raise InputError(f"The scores also vary along {extra}. Select one with .isel().")
+    regions = cases(scores.transpose("estimator", ...), ["region"], scores.sizes["region"])
+    rows, columns = panel_shape(len(regions))
+    figure = plt.figure(figsize=(max(3.4 * columns, 6.5), 2.7 * rows + 0.6), layout="constrained")
+    for number, (title, region) in enumerate(regions.items()):
+        ax = figure.add_subplot(rows, columns, number + 1)
+        ax.set_title(title, fontsize="medium", parse_math=False)
+        ax.plot(region["size"], region.subensemble_rmse[0], ".-", color="0.2", label="Sub-ensemble mean")
+        for shade, (name, error, size) in enumerate(
+            zip(region["estimator"].values, region.rmse_paper.values, region.n_eq_paper.values, strict=True)
+        ):
+            ax.axhline(error, color=f"C{shade}", label=f"{name}: {size:.1f} members")
+            ax.plot(size, error, "o", color=f"C{shade}")
+        ax.set(xlabel="Members averaged", ylim=(0, None))
+        ax.set_ylabel(f"RMSE ({scores.rmse_paper.attrs.get('units', 'input units')})", parse_math=False)
+        ax.locator_params(axis="x", integer=True)
+        ax.legend(frameon=False, fontsize="small")
+    return figure

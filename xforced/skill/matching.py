@@ -1,4 +1,4 @@
-"""Line up estimates made anywhere with the ensemble that scores them."""
+"""Line up estimates made anywhere with the ensemble that scores them, and refuse any that have seen it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,15 +8,18 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, conversion_factor, is_member_dim, read_field
-from xforced.fields.time.steps import YEAR
+from xforced.fields.time.periods import span
+from xforced.fields.time.steps import MONTH, TimeStep
 from xforced.results import POOLED_ATTR
 
 type Estimates = xr.DataArray | xr.Dataset
-MIN_SHARED_YEARS = 10
+MIN_SHARED_YEARS = 10  # arbitrary, as are the next two
+IMPOSSIBLE_DEVIATIONS = 8
+SAMPLED_CELLS = 100
 
 
 class Matched(NamedTuple):
-    """Annual values on the members' own dimensions, with the record behind each estimate where known."""
+    """Anomalies on the members' own dimensions, with the record behind each estimate where known."""
 
     members: Field
     estimates: xr.DataArray
@@ -24,56 +27,75 @@ class Matched(NamedTuple):
     records: xr.DataArray | None = None
 
 
-def match(members: Field, estimates: Estimates, member_dim: str) -> Matched:
-    """Give the estimates the axes, units and member order of annual `members`, over the years both have."""
-    if not isinstance(estimates, xr.DataArray | xr.Dataset):
-        raise InputError(
-            "Give the estimates as a DataArray or Dataset, or as a mapping from names to those. "
-            f"Join a list of them with xr.concat(estimates, {member_dim!r})."
-        )
+def match(members: Field, estimates: Estimates, member_dim: str, step: TimeStep) -> Matched:
+    """Give the estimates the axes, units and member order of `members`, over the years that both have.
+
+    The members are anomalies at `step` already.
+    """
     is_result = isinstance(estimates, xr.Dataset) and "forced_response" in estimates
     estimates = _with_member_name(estimates, member_dim, members.data)
     is_pooled = estimates.attrs.get("method") == "sn_patterns" or POOLED_ATTR in estimates.attrs
     if is_pooled and member_dim in estimates.dims:
         raise InputError(
             "With member_dim= or 'sn_patterns', one estimate comes from all its members, so they cannot "
-            "score it. "
-            "Select one of its copies, and score that against other members."
+            "score it. Select one of its copies, and score that against other members."
         )
-    given = read_field(estimates, "forced_response" if is_result else None)
-    members.grid.require_same(given.grid)
-    annual = anomalies(given)
-    assert members.time is not None and annual.time is not None and given.time is not None
-    years, ours, theirs = np.intersect1d(members.time.years, annual.time.years, return_indices=True)
+    given = read_estimate(estimates)
+    stepped = anomalies(given, step=step)
+    assert members.time is not None and stepped.time is not None and given.time is not None
+    years = np.intersect1d(members.time.years, stepped.time.years)
     if years.size < MIN_SHARED_YEARS:
         raise InputError(
             f"The ensemble and the estimates share {years.size} years, and scoring needs {MIN_SHARED_YEARS}. "
             "Check that both cover the same period."
         )
 
-    shared = {annual.time.dim: _as_slice(theirs)}
-    parts = {"forced": annual.data.isel(shared)}
-    if is_result and "internal_variability" in estimates:
-        record = given.data + estimates["internal_variability"]
-        parts["record"] = anomalies(replace(given, data=record)).data.isel(shared)
+    parts = {"forced": on_axes_of(members, stepped)}
+    if is_result and "internal_variability" in estimates and step != MONTH:
+        record = given.data.copy(data=(given.data + estimates["internal_variability"]).data)
+        parts["record"] = on_axes_of(members, anomalies(replace(given, data=record), step=step))
     # A standard error holds only for its own time step and baseline.
-    whole = f"{years[0]}-{years[-1]}"
-    zero_line = given.data.attrs.get("reference_period", whole)
-    comparable = np.array_equal(given.time.years, years) and zero_line == whole
-    if is_result and "forced_stderr" in estimates and comparable:
-        parts["stderr"] = estimates["forced_stderr"]
-    old_dims, new_dims = (annual.time.dim, *given.grid.dims), (members.time.dim, *members.grid.dims)
-    matched = xr.Dataset({name: _unlabelled(part, old_dims) for name, part in parts.items()})
-    matched = matched.rename({old: new for old, new in zip(old_dims, new_dims, strict=True) if old != new})
-    units = given.data.attrs.get("units"), members.data.attrs.get("units")
-    if all(units) and (factor := conversion_factor(*map(str, units))) != 1:
-        matched = matched * factor
+    whole = span((years[0], years[-1]))
+    is_comparable = np.array_equal(given.time.years, years) and given.data.attrs.get("reference_period", whole) == whole
+    if is_result and "forced_stderr" in estimates and is_comparable:
+        parts["stderr"] = on_axes_of(members, replace(stepped, data=estimates["forced_stderr"]))
 
-    data = members.data.isel({members.time.dim: _as_slice(ours)})
-    data, matched = _pair_members(data, matched, member_dim)
-    time = members.time.resampled(years, YEAR)
-    members = replace(members, data=data, time=time)
+    data = members.data.isel({members.time.dim: _steps_in(members.time.years, years)})
+    data, matched = _pair_members(data, xr.Dataset(parts), member_dim)
+    members = replace(members, data=data, time=members.time.resampled(years, step))
     return Matched(members, matched["forced"], matched.get("stderr"), matched.get("record"))
+
+
+def read_estimate(estimates: Estimates) -> Field:
+    """The forced response of a result, or else the only field."""
+    if not isinstance(estimates, xr.DataArray | xr.Dataset):
+        raise InputError(
+            "Give the estimates as a DataArray or Dataset, or as a mapping from names to those. "
+            "Join a list of them along the members' dimension with xr.concat."
+        )
+    is_result = isinstance(estimates, xr.Dataset) and "forced_response" in estimates
+    return read_field(estimates, "forced_response" if is_result else None)
+
+
+def on_axes_of(record: Field, other: Field) -> xr.DataArray:
+    """Another field in the record's years and units, along its dimensions but without their labels.
+
+    Both are anomalies at one time step. They must have the same grid.
+    """
+    assert record.time is not None and other.time is not None
+    if record.grid.dims or other.grid.dims:
+        record.grid.require_same(other.grid)
+    old, new = ((each.time.dim, *each.grid.dims) for each in (other, record))  # type: ignore[union-attr]
+    data = other.data.isel({other.time.dim: _steps_in(other.time.years, record.time.years)})
+    data = data.drop_vars([name for name, coord in data.coords.items() if set(coord.dims) & set(old)])
+    data = data.rename({one: another for one, another in zip(old, new, strict=True) if one != another})
+    units = other.data.attrs.get("units"), record.data.attrs.get("units")
+    factor = conversion_factor(*map(str, units)) if all(units) else 1
+    return data if factor == 1 else data * factor
+
+
+def _steps_in(years: np.ndarray, wanted: np.ndarray) -> slice:
+    return slice(years.searchsorted(wanted[0]), years.searchsorted(wanted[-1], "right"))
 
 
 def _with_member_name(estimates: Estimates, dim: str, members: xr.DataArray) -> Estimates:
@@ -81,14 +103,6 @@ def _with_member_name(estimates: Estimates, dim: str, members: xr.DataArray) -> 
     names = {*estimates.dims, *estimates.coords}
     own = [name for name in names - {*members.dims, *members.coords} if is_member_dim(estimates[name])]
     return estimates.rename({own[0]: dim}) if len(own) == 1 and dim not in names else estimates
-
-
-def _as_slice(consecutive: np.ndarray) -> slice:
-    return slice(consecutive[0], consecutive[-1] + 1)
-
-
-def _unlabelled(array: xr.DataArray, dims: tuple[str, ...]) -> xr.DataArray:
-    return array.drop_vars([name for name, coord in array.coords.items() if set(coord.dims) & set(dims)])
 
 
 def _pair_members(members: xr.DataArray, estimates: xr.Dataset, dim: str) -> tuple[xr.DataArray, xr.Dataset]:
@@ -132,3 +146,39 @@ def _against_the_rest(
         estimate = estimate.drop_vars(dim)
     estimate = estimate.drop_vars([name for name, coord in estimate.coords.items() if not coord.dims])
     return members, estimate.expand_dims({dim: members.sizes[dim]})
+
+
+def require_own_records(members: np.ndarray, records: np.ndarray) -> None:
+    """Raise `InputError` if the record behind an estimate is another of the members, or a mean of some.
+
+    Both are shaped (member, year, cell), with any baseline.
+    """
+    n = len(members)
+    cells = np.flatnonzero(np.isfinite(members[0] + records[0]).any(axis=0))
+    cells = cells[:: cells.size // SAMPLED_CELLS + 1]
+    steps = np.diff([members[..., cells], records[..., cells]], axis=2).reshape(2, n, -1).astype(float)
+    ours, theirs = steps[..., np.isfinite(steps).all(axis=(0, 1))]
+    if ours.shape[1] < 2 * n:  # so few values would fit any record
+        return
+    shares = np.linalg.lstsq(ours.T, theirs.T)[0].T
+    exact = np.square(theirs - shares @ ours).sum(axis=1) < 1e-3 * ours.var(axis=0).sum() / n
+    seen = exact[:, None] & (shares > 0.5 / n) & ~np.eye(n, dtype=bool)
+    if positions := np.flatnonzero(seen.any(axis=0)).tolist():
+        raise InputError(
+            f"An estimate was made from the members at positions {positions}, so they cannot score it. "
+            "Leave them out of the ensemble, or give members and estimates the same labels."
+        )
+
+
+def require_possible(scores: dict[str, np.ndarray], weights: np.ndarray) -> None:
+    """Raise `InputError` if the largest region's squared error is more negative than chance can make it."""
+    region = np.argmax(weights.sum(axis=1) * scores["coverage"])
+    error, stderr, from_mean, noise = (
+        scores[name][region]
+        for name in ("error_squared", "error_squared_stderr", "rmse_paper", "internal_variance")
+    )
+    if error < -IMPOSSIBLE_DEVIATIONS * stderr or from_mean**2 < 1e-6 * noise:
+        raise InputError(
+            "The estimates lie closer to the other members than the truth could, so they have seen those "
+            "members. Score estimates that were each made from one member alone."
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import xarray as xr
@@ -14,10 +14,11 @@ from xforced.fields import Field, anomalies, find_member_dim, read_field, with_h
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.regions import Regions, named_weights
 from xforced.fields.time.periods import read_period, span
+from xforced.fields.time.steps import MONTH, TimeStep, SeasonLike
+from xforced.results import SEASON_ATTR
 from xforced.skill.core import score_arrays
-from xforced.skill.independence import require_own_records, require_possible
-from xforced.skill.matching import Estimates, Matched, match
-from xforced.skill.variables import EXTRA_DIMS, VARIABLES, describe
+from xforced.skill.matching import Estimates, Matched, match, read_estimate, require_own_records, require_possible
+from xforced.skill.summaries import EXTRA_DIMS, MONTHLY_VARIABLES, VARIABLES, describe
 lazy from xforced.networks.registry import ModelLike
 
 FORCESMIP_PERIOD = (1980, 2022)
@@ -34,6 +35,7 @@ def equivalent_ensemble_size(
     reference: xr.DataArray | xr.Dataset | None = None,
     device: str | torch.device | None = None,
     driver: xr.DataArray | xr.Dataset | None = None,
+    season: SeasonLike | None = None,
 ) -> xr.Dataset:
     """Find how many members must be averaged to match a method's estimate from one member.
 
@@ -47,6 +49,7 @@ def equivalent_ensemble_size(
         reference: As for `decompose`.
         device: As for `decompose`.
         driver: As for `decompose`.
+        season: As for `decompose`.
 
     Returns:
         By region, `n_eq_trend` for the trend map; `n_eq` for all cells and years, with a 90% interval from
@@ -69,7 +72,7 @@ def equivalent_ensemble_size(
     dim = _member_dim(field, member_dim)
     weights = named_weights(field.grid, regions)
     result = decompose(
-        obj, method, model, variable=variable, device=device, reference=reference, driver=driver
+        obj, method, model, variable=variable, device=device, reference=reference, driver=driver, season=season
     )
     forced = read_field(result, "forced_response")
     members = replace(forced, data=result.forced_response + result.internal_variability)
@@ -86,6 +89,7 @@ def score(
     regions: Regions | None = None,
     variable: Hashable | None = None,
     trend_period: tuple[int, int] | None = None,
+    season: SeasonLike | None = None,
 ) -> xr.Dataset:
     """Score estimates of the forced response, from any source, against an ensemble.
 
@@ -103,9 +107,13 @@ def score(
         variable: The ensemble's field, if its Dataset holds several.
         trend_period: The first and last year of the scored trend. None means 1980-2022, as in ForceSMIP, if
             the record has 30 of those years, and otherwise its last 43 years.
+        season: The months to average each year, such as "DJF". None means the estimates' own season, if they
+            name one, and otherwise the whole year.
 
     Returns:
-        The scores by region, each described in its `long_name`. Lazy if the input is.
+        The scores by region, each described in its `long_name`. They are of annual or seasonal means. Where the
+        ensemble and an estimate are both monthly, `rmse_monthly` and `n_eq_monthly` count errors in the
+        seasonal cycle too. Lazy if the input is.
 
     Examples:
         >>> import xforced
@@ -116,14 +124,22 @@ def score(
     """
     field = read_field(ensemble, variable)
     dim = _member_dim(field, member_dim)
-    weights, members = named_weights(field.grid, regions), anomalies(field)
-    units = field.data.attrs.get("units")
+    weights, units = named_weights(field.grid, regions), field.data.attrs.get("units")
+    members_at = cache(lambda step: anomalies(field, step=step))
 
     def score_one(estimate: Estimates) -> xr.Dataset:
-        scores = _score(match(members, estimate, dim), dim, weights, trend_period, units)
-        assert members.time is not None
+        given = read_estimate(estimate)
+        step = _step(field, given, season)
+        members = members_at(step)
+        scores = _score(match(members, estimate, dim, step), dim, weights, trend_period, units)
         share_of_years = scores.sizes["year"] / members.time.years.size
-        return scores.assign(coverage=scores["coverage"].copy(data=scores["coverage"].data * share_of_years))
+        scores["coverage"] = scores["coverage"].copy(data=scores["coverage"].data * share_of_years)
+        if step.is_season:
+            return scores.assign_attrs({SEASON_ATTR: step.name})
+        if _has_months(field) and _has_months(given):
+            monthly = _monthly_scores(match(members_at(MONTH), estimate, dim, MONTH), dim, weights[1])
+            return describe(scores.assign(monthly), units)
+        return scores
 
     if isinstance(estimates, Mapping) and not isinstance(estimates, xr.Dataset) and estimates:
         return stack_methods({name: score_one(estimate) for name, estimate in estimates.items()})
@@ -134,6 +150,21 @@ def stack_methods(scores: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """Join the scores of several methods along `estimator`: `.sel(method=...)` would mean something else."""
     methods = xr.DataArray(list(scores), dims="estimator", name="estimator")
     return xr.concat(scores.values(), methods, join="outer", combine_attrs="drop_conflicts")
+
+
+def _has_months(field: Field) -> bool:
+    return field.time is not None and field.time.step in ("month", "day")
+
+
+def _step(ensemble: Field, estimate: Field, season: SeasonLike | None) -> TimeStep:
+    """The season to score. An annual ensemble that names none is taken to be of the estimate's."""
+    own, other = (each.data.attrs.get(SEASON_ATTR) for each in (estimate, ensemble))
+    asked = None if season is None else TimeStep.of(season=season).name
+    if len(named := {asked, own, other} - {None}) > 1:
+        raise InputError(f"The ensemble, the estimates and season= name different seasons: {sorted(named)}.")
+    if season is None and own and (_has_months(ensemble) or other):
+        season = own
+    return TimeStep.of(season=season if season is not None or not _has_months(estimate) else other)
 
 
 def _member_dim(field: Field, member_dim: Hashable | None) -> str:
@@ -186,6 +217,26 @@ def _score_block(
         require_own_records(flat["members"], flat["records"])
     require_possible(scores, weights)
     return tuple(scores[name] for name in VARIABLES)
+
+
+def _monthly_scores(matched: Matched, member_dim: str, weights: np.ndarray) -> dict[str, xr.Variable]:
+    time, grid = matched.members.time, matched.members.grid
+    assert time is not None
+    operands = [Operand(each, [member_dim, time.dim]) for each in (matched.members.data, matched.estimates)]
+    outputs = [{"region": len(weights)}] * len(MONTHLY_VARIABLES)
+    scores = apply_flat(partial(_monthly_block, weights), operands, outputs, grid.dims, dtype=np.float64)
+    return {name: each.variable for name, each in zip(MONTHLY_VARIABLES, scores, strict=True)}
+
+
+def _monthly_block(weights: np.ndarray, members: np.ndarray, estimates: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each calendar month is scored as a record of its own, about its own mean."""
+    months = [score_arrays(members[:, month::12], estimates[:, month::12], weights) for month in range(12)]
+    shares = np.array([each["coverage"] for each in months])
+    error, noise = (
+        np.nansum(shares * [each[name] for each in months], axis=0) for name in ("error_squared", "internal_variance")
+    )
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return noise / error.clip(0), np.sqrt(error.clip(0) / shares.sum(axis=0))
 
 
 def _trend_period(years: np.ndarray, period: tuple[int, int] | None) -> tuple[int, int]:
