@@ -7,6 +7,8 @@ import xarray as xr
 from matplotlib.collections import QuadMesh
 
 from xforced import InputError, plot, tutorial
+from xforced.fields import Grid
+from xforced.fields.regions import land_fraction
 from xforced.plot import maps
 
 plt.switch_backend("agg")
@@ -159,3 +161,108 @@ def test_never_is_not_painted_like_the_last_year():
     drawn = plot.draw_map(ax, years, limits=(1970, 2020), cmap="viridis")
     shades = {tuple(colour) for colour in drawn.to_rgba(drawn.get_array().compressed())}
     assert len(shades) == 3 and (1, 1, 1, 1) in shades and ax.get_legend().texts[0].get_text() == "Never"
+
+
+def pixel(ax, lat, lon):
+    """The colour that a saved figure has at a place on a map."""
+    figure = ax.get_figure(root=True)
+    figure.canvas.draw()
+    transform = maps._on_the_globe(ax).get("transform", ax.transData)
+    x, y = (
+        ax.plot(lon, lat, transform=transform, scalex=False, scaley=False)[0]
+        .get_transform()
+        .transform((lon, lat))
+    )
+    return np.asarray(figure.canvas.buffer_rgba())[-int(y), int(x), :3]
+
+
+@pytest.mark.parametrize("cartopy", [True, False])
+@pytest.mark.parametrize(("view", "lat"), [("north", 70), ("south", -55), (200, 0), (-30, 20)])
+def test_each_view_draws_a_value_in_its_place(view, lat, cartopy, monkeypatch):
+    if not cartopy:
+        monkeypatch.setattr(maps, "find_spec", lambda name: None)
+    data = xr.DataArray(np.zeros((18, 36)), Grid.regular(10).coords, ("lat", "lon"))
+    ax = plot.map_axes(plt.figure(), view=view)
+    plot.draw_map(ax, data + xr.where((abs(data.lat - lat) < 12) & (abs(data.lon + 150) < 12), 1, -1))
+    east = 210 if view == 200 else -150
+    (red, _, blue), (other_red, _, other_blue) = pixel(ax, lat, east), pixel(ax, lat, east - 28)
+    assert red > blue and other_red < other_blue
+
+
+def test_the_view_suits_the_data():
+    grid = Grid.regular(5)
+    fields = {
+        0: np.ones(grid.size),
+        "north": grid.lat > 55,
+        "south": np.where(grid.lat < -40, 1, np.nan),
+        200: land_fraction(grid) < 0.5,
+        180: (abs(grid.lon) > 130) & (grid.lat > 40),
+    }
+    assert [maps.choose_view(grid, values * 1.0) for values in fields.values()] == list(fields)
+    with pytest.raises(InputError, match="view must be"):
+        plot.map_axes(plt.figure(), view="arctic")
+
+
+def test_the_pdo_is_drawn_in_one_piece(result, monkeypatch):
+    monkeypatch.setattr(maps, "find_spec", lambda name: None)
+    (mesh,) = meshes(result.isel(member=0).forced.index("pdo", pattern=True).forced.plot())
+    assert mesh.axes.get_xlim() == (20, 380)
+
+
+@pytest.mark.parametrize("zonal", [False, True])
+def test_a_field_with_levels_gets_sections_with_the_ground_at_the_bottom(ensemble, zonal):
+    warming = xr.DataArray([1.0, 2, -1], {"plev": ("plev", [85000.0, 30000, 5000], {"units": "Pa"})})
+    air = 250 + ensemble.tas[0].forced.anomaly() * warming
+    air = (air.mean("lon") if zonal else air).rename("ta").drop_attrs(deep=False).assign_attrs(units="K")
+    result = air.forced.decompose("linear")
+    for figure in (result.forced.plot(), result.forced.trend().forced.plot(), plot.change_maps(result)):
+        section = meshes(figure)[0]
+        assert section.axes.get_ylim() == (850, 50) and section.axes.get_ylabel() == "plev (hPa)"
+        top, middle, bottom = section.get_array().mean(axis=1)
+        assert (top / bottom, middle / bottom) == pytest.approx((-1, 2), rel=0.01)
+
+
+def test_answers_of_different_records_are_all_drawn(ensemble):
+    results = [ensemble.tas[0].forced.decompose("linear"), ensemble.tas[1, 10:].forced.decompose("linear")]
+
+    def joined(analyse):
+        answers = [analyse(each.drop_vars("member").forced) for each in results]
+        return xr.concat(answers, xr.DataArray(["long", "short"], dims="product"), join="outer").forced.plot()
+
+    series = joined(lambda forced: forced.regional_mean()).axes
+    assert [ax.get_title() for ax in series] == ["long, Globe", "short, Globe"]
+    assert [ax.get_xlim()[0] for ax in series] == [1950, 1960]
+    (numbers,) = joined(lambda forced: forced.trend((1981, 2020), ["land", "southern_ocean"])).axes
+    assert [label.get_text() for label in numbers.get_yticklabels()][1:3] == [
+        "long, Southern Ocean",
+        "short, Land",
+    ]
+    assert len(meshes(joined(lambda forced: forced.change((2001, 2020), (1961, 1980))))) == 2
+
+
+def test_a_gap_breaks_the_line(ensemble):
+    series = ensemble.tas[0, :, 5, 5].reset_coords(drop=True)
+    series = series.where((series.time.dt.year < 1980) | (series.time.dt.year > 1984))
+    years, values = series.forced.decompose("linear").forced.plot().axes[0].lines[0].get_data()
+    assert years[np.flatnonzero(np.isnan(values))[0] - 1] == 1979
+
+
+def test_stations_are_points(ensemble):
+    places = {
+        "lat": xr.DataArray([50, 40, 0], dims="station"),
+        "lon": xr.DataArray([10, -90, 30], dims="station"),
+    }
+    figure = ensemble.tas[0].sel(places, method="nearest").forced.decompose("linear").forced.plot()
+    assert "Mean of 3 stations" in figure.axes[0].get_title()
+    assert len(figure.axes[1].collections[0].get_offsets()) == 3
+
+
+def test_a_counterfactual_s_figure_shows_what_was_taken_out():
+    time = xr.date_range("1981", "2020-12", freq="MS", use_cftime=True)
+    grid = Grid.regular(30)
+    rain = xr.DataArray(np.full((480, *grid.shape), 3 / 86400), {"time": time, **grid.coords}, name="pr")
+    rain.attrs["units"] = "kg m-2 s-1"
+    without = rain.copy(data=rain * xr.where(rain.time.dt.month == 1, 0.5, 1))
+    series, months, *_ = plot.counterfactual(rain, without.chunk()).axes
+    assert series.lines[0].get_ydata() == pytest.approx(3)
+    assert [bar.get_height() for bar in months.patches] == pytest.approx([1.5] + [0] * 11)

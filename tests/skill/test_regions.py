@@ -111,3 +111,18 @@ def test_flags_that_outlive_a_selection_do_not_split_the_mask():
         names, weights = named_weights(GRID, mask.assign_attrs(flags))
         assert names == ["north"]
         np.testing.assert_array_equal(weights[0] > 0, north.values.ravel())
+
+
+def test_the_southern_ocean_is_the_sea_south_of_50_south():
+    grid = Grid.regular(2)
+    area = region_weights(grid, "southern_ocean")
+    assert grid.lat[area > 0].max() == -51 and not area[grid.lat < -86].any()
+    assert area.sum() * 510e6 == pytest.approx(46e6, rel=0.03)  # the cap's 60 million km², less Antarctica
+
+
+def test_a_zonal_mean_has_only_bands():
+    grid = read_field(xr.DataArray(np.zeros(18), {"lat": Grid.regular(10).y}), gridded=False).grid
+    assert named_weights(grid)[0] == ["globe", "arctic", "antarctic"]
+    for region in ("land", "nino3", Box(0, 30, -10, 10)):
+        with pytest.raises(InputError, match="bands of latitude"):
+            region_weights(grid, region)

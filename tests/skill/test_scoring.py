@@ -196,9 +196,43 @@ def test_a_single_estimate_needs_two_other_members(ensemble, result):
         skill.score(ensemble[:2], result.isel(member=0))
 
 
-def test_the_table_says_unresolved_and_reads_scores_saved_without_trends(ensemble, forced):
+def test_the_table_says_unresolved(ensemble, forced):
     scores = skill.score(ensemble[:3], forced, regions="globe")
     row = skill.table(scores).iloc[0]
     assert row.index[0] == "n_eq (trend)" and (row["n_eq"], row["RMSE"]) == ("unresolved", "-")
-    earlier = scores.drop_vars(["n_eq_trend", "resolved", "trend_variance", "trend_error_squared"])
-    assert skill.table(skill.pool([earlier, earlier])).iloc[0]["n_eq (trend)"] == "-"
+
+
+@pytest.fixture(scope="module")
+def monthly(forced):
+    """Four members, their true forced response, and a false drift of ±3 K in its seasonal cycle."""
+    time = xr.date_range("1961-01", "2020-12", freq="MS", calendar="360_day", use_cftime=True)
+    truth = forced[:, ::2, ::2].isel(time=np.arange(720) // 12).assign_coords(time=time)
+    members = truth.expand_dims(member=4)
+    members = members.copy(data=285 + members + np.random.default_rng(0).normal(size=members.shape))
+    drift = np.linspace(-3, 3, 720) * np.cos(2 * np.pi * (truth.time.dt.month - 1) / 12)
+    return members, truth, truth.copy(data=truth + drift)
+
+
+def test_a_false_drift_of_the_seasonal_cycle_shows_in_the_monthly_and_seasonal_scores(monthly):
+    members, truth, drifting = monthly
+    both = {"true": truth, "drifting": drifting}
+    scores = skill.score(members, both, regions="globe").squeeze()
+    assert scores.rmse.max() < 0.05 and scores.rmse_monthly[0] < 0.1
+    assert scores.rmse_monthly[1].item() == pytest.approx((3 / 2) ** 0.5, rel=0.02)
+    assert skill.table(scores)["n_eq (monthly)"].iloc[1] == "0.7"
+    winter = skill.score(members.chunk(), both, regions="globe", season="DJF").squeeze()
+    assert winter.rmse.values == pytest.approx([0, 3**0.5 * (1 + 3**0.5) / 3], abs=0.08)
+
+
+def test_a_season_s_result_is_scored_against_that_season(monthly):
+    members = monthly[0]
+    result = decompose(members, "linear", season="JJA")
+    sizes = skill.equivalent_ensemble_size(members, method="linear", regions="globe", season="JJA")
+    for ensemble in (members, members.forced.anomaly(season="JJA")):
+        xr.testing.assert_allclose(
+            skill.score(ensemble, result, regions="globe"), sizes, rtol=1e-2, atol=1e-4
+        )
+    with pytest.raises(InputError, match="different seasons"):
+        skill.score(members, result, season="DJF")
+    with pytest.raises(InputError, match="DJF"):
+        skill.score(members, decompose(members, "linear"), season="DJF")

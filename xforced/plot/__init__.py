@@ -1,4 +1,4 @@
-"""Figures of decompositions and of their analyses. Each returns a matplotlib Figure to change, show or save."""
+"""Figures of decompositions and of their analyses. Each returns a matplotlib Figure."""
 
 from xforced.plot.answers import analysis, ensemble_size
 from xforced.plot.maps import draw_map, map_axes

@@ -79,7 +79,9 @@ def analysis(answer: xr.Dataset, title: str | None = None, view: View | None = N
     figure = plt.figure(figsize=(11, 0.5 + sum(heights)), layout="constrained")
     heading = str(answer.attrs.get(ANALYSIS_ATTR, ""))
     figure.suptitle((title or heading[:1].upper() + heading[1:]) + left_out, parse_math=False)
-    for row, (_, draw_row) in zip(figure.subfigures(len(rows), squeeze=False, height_ratios=heights)[:, 0], rows, strict=True):
+    for row, (_, draw_row) in zip(
+        figure.subfigures(len(rows), squeeze=False, height_ratios=heights)[:, 0], rows, strict=True
+    ):
         draw_row(row)
     return figure
 
@@ -88,13 +90,19 @@ def _draw_numbers(chosen: dict[str, xr.Dataset], names: list[str], row: SubFigur
     draw_numbers(row.add_subplot(), chosen, names)
 
 
-def _draw_maps(chosen: dict[str, xr.Dataset], names: list[str], when: str, view: View | None, row: SubFigure) -> None:
+def _draw_maps(
+    chosen: dict[str, xr.Dataset], names: list[str], when: str, view: View | None, row: SubFigure
+) -> None:
     """Each variable of one case, or the forced one of several."""
     first = next(iter(chosen.values()))
     names = [name for name in names if name in first]
     panels = {words(name) + when: (first, name) for name in names[:MAP_COLUMNS]}
     if len(names) > MAP_COLUMNS:  # an attributed trend's total and internal parts are in the plain one
-        panels = {words(name) + when: (first, name) for name in names if name.split("_")[0] not in ("total", "internal")}
+        panels = {
+            words(name) + when: (first, name)
+            for name in names
+            if name.split("_")[0] not in ("total", "internal")
+        }
     if len(chosen) > 1:
         name = min(names, key=lambda name: not name.startswith("forced"))
         panels = {title + when: (case, name) for title, case in chosen.items()}
@@ -109,7 +117,9 @@ def _draw_maps(chosen: dict[str, xr.Dataset], names: list[str], when: str, view:
         cmap, limits = "viridis", (years.min() - 1, years.max() + 1) if years.size else (0, 1)
     view = _PATTERN_VIEWS.get(name.removesuffix("_pattern")) if view is None else view
     label = units_of(first[name])
-    axes = draw_fields(row, fields, f"{words(name)} ({label})" if len(chosen) > 1 and label else label, cmap, view, limits)
+    axes = draw_fields(
+        row, fields, f"{words(name)} ({label})" if len(chosen) > 1 and label else label, cmap, view, limits
+    )
     for ax, (case, name) in zip(axes, panels.values(), strict=True):
         if name == "forced_trend" and "significant" in case and is_map(ax):
             mark_cells(ax, case["significant"] > 0)

@@ -36,7 +36,9 @@ _RASTER = (240, 480)
 _GLOBAL_DEGREES = 100  # a grid that spans fewer degrees of latitude is drawn zoomed in
 
 
-def map_axes(figure: Figure | SubFigure, *position: Any, grid: Grid | None = None, view: View | None = None) -> Axes:
+def map_axes(
+    figure: Figure | SubFigure, *position: Any, grid: Grid | None = None, view: View | None = None
+) -> Axes:
     """Add axes for `draw_map`.
 
     Args:
@@ -98,8 +100,6 @@ def draw_map(
         colorbar: Whether to draw a colour bar under the map.
     """
     grid = read_field(data).grid
-    if grid.kind == "zonal":
-        raise InputError("A zonal mean has no map. Draw it against latitude, as .forced.plot() does.")
     if extra := [str(dim) for dim in data.dims if dim not in grid.dims and data.sizes[dim] > 1]:
         raise InputError(f"A map shows one field, but this one varies along {extra}. Select with .isel().")
     values = data.transpose(..., *grid.dims).to_numpy().ravel()
@@ -117,7 +117,9 @@ def draw_map(
     centre = _centre(ax, grid)
     if grid.kind == "stations":
         x, y = wrapped(grid.lon - centre) + centre, grid.lat
-        drawn: ScalarMappable = ax.scatter(x, y, 30, values, edgecolors="0.15", linewidths=0.4, zorder=3, **style)
+        drawn: ScalarMappable = ax.scatter(
+            x, y, 30, values, edgecolors="0.15", linewidths=0.4, zorder=3, **style
+        )
         x, y = np.append(x - 5, x + 5).clip(centre - 180, centre + 180), np.append(y - 5, y + 5).clip(-90, 90)
     else:
         x, y, image = _image(grid, values, centre)
@@ -137,7 +139,9 @@ def _frame(ax: Axes, x: np.ndarray, y: np.ndarray, with_data: np.ndarray) -> Non
     placed = _on_the_globe(ax)
     turns = [0] if placed else [-360, 0, 360]
     coasts = [line + [turn, 0] for line in _coastlines() for turn in turns]
-    ax.add_collection(LineCollection(coasts, colors="0.15", linewidths=0.4, gid="coastlines", **placed), autolim=False)
+    ax.add_collection(
+        LineCollection(coasts, colors="0.15", linewidths=0.4, gid="coastlines", **placed), autolim=False
+    )
     if isinstance(ax, PolarAxes):
         edge = (ax.get_theta_direction() * with_data).min(initial=80) - 1
         ax.set(xlim=(0, 2 * np.pi), ylim=(0, 90 - max(edge, _POLAR_LATITUDE)), xticks=[], yticks=[])
@@ -163,7 +167,9 @@ def stipple(ax: Axes, lat: np.ndarray, lon: np.ndarray, size: float = 4) -> None
 def hatch(ax: Axes, marked: xr.DataArray, label: str) -> None:
     """Hatch the cells of a map that are true, and say under it what that means."""
     grid = read_field(marked).grid
-    x, y, image = _image(grid, marked.transpose(*grid.dims).to_numpy().ravel().astype(float), _centre(ax, grid))
+    x, y, image = _image(
+        grid, marked.transpose(*grid.dims).to_numpy().ravel().astype(float), _centre(ax, grid)
+    )
     centres = ((edges[1:] + edges[:-1]) / 2 for edges in (x, y))
     if (image > 0.5).any() and min(image.shape) > 1:
         style = {"levels": [0.5, 1.5], "colors": "none", "hatches": ["/////"], **_on_the_globe(ax)}
@@ -192,7 +198,7 @@ def add_colorbar(axes: list[Axes], drawn: ScalarMappable, label: str) -> None:
     extend = "max" if drawn.norm.vmin == 0 else "both"
     style = {
         "location": "bottom",
-        "shrink": 0.8 / len(axes) ** 0.5,
+        "shrink": 0.6,
         "aspect": 30,
         "pad": 0.03,
         "format": "%g",
@@ -201,6 +207,8 @@ def add_colorbar(axes: list[Axes], drawn: ScalarMappable, label: str) -> None:
         drawn, ax=axes, extend=extend, ticks=MaxNLocator(6, steps=[1, 2, 5]), **style
     )
     bar.set_label(label, parse_math=False)
+    for ax in axes:  # in line with their neighbours, though a key lies under one
+        ax.set_anchor("N")
 
 
 def largest(*fields: np.ndarray) -> float:

@@ -60,7 +60,7 @@ def draw_fields(
 ) -> list[Axes]:
     """Draw titled fields of one grid. Their colours are centred on zero, but `SIZE_COLOURS` start there."""
     first = next(iter(fields.values()))
-    grid, levels = read_field(first, dated=False).grid, level_dim(first)
+    grid, levels = read_field(first, dated=False, gridded=False).grid, level_dim(first)
     shape = (-(-len(fields) // MAP_COLUMNS), min(len(fields), MAP_COLUMNS))
     is_map = levels is None and grid.kind != "zonal"
     if is_map:
@@ -80,7 +80,9 @@ def draw_fields(
         if is_map:
             drawn = draw_map(ax, field, title, limits=limits, cmap=cmap, colorbar=False)
             continue
-        ax.set_title(title + ("" if grid.kind == "zonal" else ", zonal mean"), fontsize="medium", parse_math=False)
+        ax.set_title(
+            title + ("" if grid.kind == "zonal" else ", zonal mean"), fontsize="medium", parse_math=False
+        )
         ax.set_xlabel("Latitude (°N)")
         if levels is None:
             ax.plot(field["_latitude"], field, color="0.15")

@@ -29,7 +29,10 @@ def counterfactual(
         title: The figure's title.
         view: As for `summary`.
     """
-    if not (isinstance(record, xr.DataArray) and isinstance(without, xr.DataArray)) or record.sizes != without.sizes:
+    if (
+        not (isinstance(record, xr.DataArray) and isinstance(without, xr.DataArray))
+        or record.sizes != without.sizes
+    ):
         raise InputError("Pass the record and its counterfactual as two DataArrays of the same shape.")
     first = dict.fromkeys(read_record(record).record_dims, 0)
     which = "".join(f", {dim} {record[dim].values[0]}" for dim in first if record.sizes[dim] > 1)
@@ -40,10 +43,14 @@ def counterfactual(
     is_recent, recent = np.isin(time.years, years), span((years[0], years[-1]))
 
     pair = xr.Dataset({"record": record, "counterfactual": without})
-    parts = _area_mean(pair, field).assign(removed=(record - without).isel({time.dim: is_recent}).mean(time.dim))
+    parts = _area_mean(pair, field).assign(
+        removed=(record - without).isel({time.dim: is_recent}).mean(time.dim)
+    )
     parts = parts.map(xr.DataArray.assign_attrs, units=record.attrs.get("units", ""))
     parts = displayed(parts.assign_attrs(field=identify_quantity(record).name))
-    annual = xr.Dataset({name: anomalies(read_record(parts[name])).data + parts[name].mean() for name in pair})
+    annual = xr.Dataset(
+        {name: anomalies(read_record(parts[name])).data + parts[name].mean() for name in pair}
+    )
     units = units_of(parts["removed"])
 
     widths = [3] + ([2] if time.months is not None else []) + ([2.5] if field.grid.size > 1 else [])

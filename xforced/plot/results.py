@@ -53,12 +53,18 @@ def summary(
     top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[1.1, 1])[:, 0]
     ((level, means),) = cases(means.drop_vars("region"), parts.record_dims, most=1).items()
     covered = float(means.coverage.max()) * parts.grid.coverage
-    where = "Global mean" if covered > 0.95 else f"Mean over the data, which covers {covered:.0%} of the globe"
+    where = f"Mean over the data, which covers {covered:.0%} of the globe"
+    if covered > 0.95:
+        where = "Global mean"
+    elif parts.grid.kind == "stations":
+        where = f"Mean of {parts.grid.size} stations"
     heading = ", ".join(filter(None, [where, level, f"relative to {parts.reference_period}"]))
     draw_series(top, {heading: means}, ["record", "forced_response"], _label("Anomaly", means.record))
 
     left, right = bottom.subfigures(1, 2, squeeze=False, width_ratios=[2, 1])[0]
-    maps = {f"{part.title()} trend, {span(period)}": trends[f"{part}_trend"] for part in ("forced", "internal")}
+    maps = {
+        f"{part.title()} trend, {span(period)}": trends[f"{part}_trend"] for part in ("forced", "internal")
+    }
     axes = draw_fields(left, maps, _label("Trend", trends.forced_trend), colours(trends), view)
     hatch_conflict(axes[0], trends)
     _draw_internal_spread(right, parts, view)
@@ -84,7 +90,9 @@ def regional_series(
         parts = RegionalParts(result, chosen)
         means["truth"] = parts.mean(_truth_like(parts, truth)).variable
     if regions is None:
-        means = means.sel(region=means.forced_response.notnull().any(set(means.forced_response.dims) - {"region"}))
+        means = means.sel(
+            region=means.forced_response.notnull().any(set(means.forced_response.dims) - {"region"})
+        )
     return _series_figure(means, None)
 
 
@@ -102,7 +110,10 @@ def snapshot(
     parts, which = _first_record(result)
     if year not in parts.time.years:
         raise InputError(f"{year!r} is not among the record's years, {span(parts.years)}.")
-    fields = {f"Record, {year}{which}": parts.forced + parts.internal, "Estimated forced response": parts.forced}
+    fields = {
+        f"Record, {year}{which}": parts.forced + parts.internal,
+        "Estimated forced response": parts.forced,
+    }
     if truth is None:
         fields["Internal variability"] = parts.internal
     else:
@@ -234,7 +245,9 @@ def _truth_like(parts: Parts, truth: xr.DataArray) -> xr.DataArray:
         raise InputError("The truth is annual and the decomposition is not. Decompose with freq='year'.")
     if extra := [str(dim) for dim in given.record_dims if dim != level_dim(parts.forced)]:
         raise InputError(f"The truth is one field, but this one also has {extra}. Average over them first.")
-    given = anomalies(given, step=TimeStep.of(parts.time.step, None if is_annual else parts.result.attrs.get(SEASON_ATTR)))
+    given = anomalies(
+        given, step=TimeStep.of(parts.time.step, None if is_annual else parts.result.attrs.get(SEASON_ATTR))
+    )
     values = on_axes_of(record, given)
     if values.sizes[parts.time.dim] != len(parts.time.years):
         raise InputError(f"The truth must cover the decomposition's years, {span(parts.years)}.")

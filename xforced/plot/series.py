@@ -1,6 +1,7 @@
 """Series and single numbers, with their intervals."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -19,6 +20,7 @@ _COLOURS = {
     "internal": "#009e73",
     "anthropogenic": "#e69f00",
 }
+_ACRONYMS = ("amv", "pdo", "ipo", "iod", "nao", "sam")
 _TITLES = {
     "north_atlantic": "North Atlantic",
     "north_pacific": "North Pacific",
@@ -40,21 +42,26 @@ def cases(answer: xr.Dataset, dims: Sequence[Hashable], most: int = MAX_PANELS) 
     found: dict[str, xr.Dataset] = {}
     for place in np.ndindex(*(answer.sizes[dim] for dim in dims)):
         case = answer.isel(dict(zip(dims, place, strict=True)))
-        words = [
-            _TITLES.get(label, label) if isinstance(label, str) else f"{dim} {label}"
-            for dim in dict.fromkeys([*dims, *({"region"} & case.coords.keys())])
-            for label in [answer[dim].values[place[dims.index(dim)]] if dim in dims else case[dim].item()]
-        ]
-        title = ", ".join(words)
+        labels = {dim: answer[dim].values[index] for dim, index in zip(dims, place, strict=True)}
+        if "region" in case.coords and not case["region"].dims:
+            labels["region"] = case["region"].item()
+        title = ", ".join(_titled(dim, label) for dim, label in labels.items())
         found[f"{title} ({len(found) + 1})" if title in found else title] = case
         if len(found) == most:
             break
     return found
 
 
+def _titled(dim: Hashable, label: object) -> str:
+    if isinstance(label, str):
+        return _TITLES.get(label, label)
+    return f"{dim} {label:g}" if isinstance(label, np.floating) else f"{dim} {label}"
+
+
 def words(name: str) -> str:
     """A variable's name as a label."""
-    return name.replace("_", " ").capitalize()
+    first, *rest = name.replace("nino34", "Niño 3.4").split("_")
+    return " ".join([first.upper() if first in _ACRONYMS else first[:1].upper() + first[1:], *rest])
 
 
 def units_of(variable: xr.DataArray) -> str:
@@ -72,7 +79,7 @@ def panel_shape(count: int) -> tuple[int, int]:
 def draw_series(
     row: Figure | SubFigure, panels: Mapping[str, xr.Dataset], names: Sequence[str], label: str
 ) -> list[Axes]:
-    """A panel for each case. Dimensions that are left besides time are drawn as their mean and their range."""
+    """A panel for each case. Dimensions left besides time are drawn as their mean and their range."""
     axes = [row.add_subplot(*panel_shape(len(panels)), number + 1) for number in range(len(panels))]
     for ax, (title, case) in zip(axes, panels.items(), strict=True):
         years, case = _along_years(case)
@@ -101,8 +108,8 @@ def _along_years(case: xr.Dataset) -> tuple[np.ndarray, xr.Dataset]:
     # A step of NaN in each gap breaks the lines there.
     steps = np.arange(len(years))
     gaps = steps[1:][np.diff(years) > 1.5 * np.median(np.diff(years))]
-    is_step = xr.DataArray(np.insert(np.ones(len(years), bool), gaps, False), dims=dim)
-    case = case.drop_vars(dim, errors="ignore").isel({dim: np.insert(steps, gaps, gaps)})
+    is_step = xr.DataArray(np.insert(np.ones(len(years), bool), gaps, False), dims=[dim])
+    case = case.drop_vars([dim], errors="ignore").isel({dim: np.insert(steps, gaps, gaps)})
     return np.insert(years, gaps, years[gaps]), case.where(is_step)
 
 
@@ -113,9 +120,11 @@ def _draw_one(ax: Axes, years: np.ndarray, case: xr.Dataset, name: str) -> None:
         case[key].values.reshape(len(years), -1) if key in case and len(years) else None
         for key in (name, f"{name}_lower", f"{name}_upper")
     )
-    shade = {"color": colour, "alpha": 0.25, "linewidth": 0}
+    shade: dict[str, Any] = {"color": colour, "alpha": 0.25, "linewidth": 0}
     if line is not None and np.nan_to_num(np.ptp(line, axis=1)).any():
-        ax.fill_between(years, *np.quantile(line, [0.05, 0.95], axis=1), label=f"{words(name)}, 5-95%", **shade)
+        ax.fill_between(
+            years, *np.quantile(line, [0.05, 0.95], axis=1), label=f"{words(name)}, 5-95%", **shade
+        )
     elif lower is not None and upper is not None:
         label = f"{words(name)}, interval" if line is None else None
         ax.fill_between(years, lower.mean(axis=1), upper.mean(axis=1), label=label, **shade)
@@ -125,11 +134,14 @@ def _draw_one(ax: Axes, years: np.ndarray, case: xr.Dataset, name: str) -> None:
 
 
 def draw_numbers(ax: Axes, rows: Mapping[str, xr.Dataset], names: Sequence[str]) -> None:
-    """A row for each case, with a dot and an interval for each name. An endless interval runs off the panel."""
+    """A row for each case, with a dot and an interval for each name. An endless one runs off the panel."""
     offsets = np.linspace(-0.45, 0.45, len(names) + 2)[1:-1]
     values = np.array(
         [
-            [[float(case.get(name + end, np.nan)) for case in rows.values()] for end in ("", "_lower", "_upper")]
+            [
+                [float(case.get(name + end, np.nan)) for case in rows.values()]
+                for end in ("", "_lower", "_upper")
+            ]
             for name in names
         ]
     )

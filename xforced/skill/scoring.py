@@ -14,10 +14,17 @@ from xforced.fields import Field, anomalies, find_member_dim, read_field, with_h
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.regions import Regions, named_weights
 from xforced.fields.time.periods import read_period, span
-from xforced.fields.time.steps import MONTH, TimeStep, SeasonLike
+from xforced.fields.time.steps import MONTH, SeasonLike, TimeStep
 from xforced.results import SEASON_ATTR
 from xforced.skill.core import score_arrays
-from xforced.skill.matching import Estimates, Matched, match, read_estimate, require_own_records, require_possible
+from xforced.skill.matching import (
+    Estimates,
+    Matched,
+    match,
+    read_estimate,
+    require_own_records,
+    require_possible,
+)
 from xforced.skill.summaries import EXTRA_DIMS, MONTHLY_VARIABLES, VARIABLES, describe
 lazy from xforced.networks.registry import ModelLike
 
@@ -72,7 +79,14 @@ def equivalent_ensemble_size(
     dim = _member_dim(field, member_dim)
     weights = named_weights(field.grid, regions)
     result = decompose(
-        obj, method, model, variable=variable, device=device, reference=reference, driver=driver, season=season
+        obj,
+        method,
+        model,
+        variable=variable,
+        device=device,
+        reference=reference,
+        driver=driver,
+        season=season,
     )
     forced = read_field(result, "forced_response")
     members = replace(forced, data=result.forced_response + result.internal_variability)
@@ -111,8 +125,8 @@ def score(
             name one, and otherwise the whole year.
 
     Returns:
-        The scores by region, each described in its `long_name`. They are of annual or seasonal means. Where the
-        ensemble and an estimate are both monthly, `rmse_monthly` and `n_eq_monthly` count errors in the
+        The scores by region, each described in its `long_name`. They are of annual or seasonal means. Where
+        the ensemble and an estimate are both monthly, `rmse_monthly` and `n_eq_monthly` count errors in the
         seasonal cycle too. Lazy if the input is.
 
     Examples:
@@ -132,6 +146,7 @@ def score(
         step = _step(field, given, season)
         members = members_at(step)
         scores = _score(match(members, estimate, dim, step), dim, weights, trend_period, units)
+        assert members.time is not None
         share_of_years = scores.sizes["year"] / members.time.years.size
         scores["coverage"] = scores["coverage"].copy(data=scores["coverage"].data * share_of_years)
         if step.is_season:
@@ -161,7 +176,7 @@ def _step(ensemble: Field, estimate: Field, season: SeasonLike | None) -> TimeSt
     own, other = (each.data.attrs.get(SEASON_ATTR) for each in (estimate, ensemble))
     asked = None if season is None else TimeStep.of(season=season).name
     if len(named := {asked, own, other} - {None}) > 1:
-        raise InputError(f"The ensemble, the estimates and season= name different seasons: {sorted(named)}.")
+        raise InputError(f"The ensemble, the estimates and season= name different seasons: {named}.")
     if season is None and own and (_has_months(ensemble) or other):
         season = own
     return TimeStep.of(season=season if season is not None or not _has_months(estimate) else other)
@@ -233,7 +248,8 @@ def _monthly_block(weights: np.ndarray, members: np.ndarray, estimates: np.ndarr
     months = [score_arrays(members[:, month::12], estimates[:, month::12], weights) for month in range(12)]
     shares = np.array([each["coverage"] for each in months])
     error, noise = (
-        np.nansum(shares * [each[name] for each in months], axis=0) for name in ("error_squared", "internal_variance")
+        np.nansum(shares * [each[name] for each in months], axis=0)
+        for name in ("error_squared", "internal_variance")
     )
     with np.errstate(invalid="ignore", divide="ignore"):
         return noise / error.clip(0), np.sqrt(error.clip(0) / shares.sum(axis=0))

@@ -1,4 +1,4 @@
-"""The variables of a Dataset of scores, and those pooled over ensembles, binned by year or laid out as text."""
+"""Datasets of scores: described, pooled over ensembles, binned by year, and laid out for reading."""
 
 from collections.abc import Iterable, Sequence
 
@@ -73,9 +73,7 @@ def pool(scores: Iterable[xr.Dataset]) -> xr.Dataset:
         raise InputError(
             f"The scores are in different units: {', '.join(units)}. Convert the ensembles first."
         )
-    kept = [
-        each[[*_MEAN_SQUARES, "error_squared_stderr"]].reset_coords(drop=True) for each in scores
-    ]
+    kept = [each[[*_MEAN_SQUARES, "error_squared_stderr"]].reset_coords(drop=True) for each in scores]
     stacked = xr.concat(kept, "_ensemble", join="outer", combine_attrs="drop")
     pooled = stacked[_MEAN_SQUARES].mean("_ensemble")
     squares, counts = stacked["error_squared_stderr"] ** 2, stacked.count("_ensemble")
