@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xforced.errors import InputError
-from xforced.fields import Grid
+from xforced.fields import Grid, read_field
 from xforced.fields.regions import PAPER_REGIONS, Box, land_fraction, named_weights, region_weights
 
 GRID = Grid.regular(5)

@@ -186,7 +186,7 @@ def mark_cells(ax: Axes, marked: xr.DataArray) -> None:
     )
     cells = np.unique(bins // spacing, axis=0, return_index=True)[1]
     cells = cells[marked.transpose(*grid.dims).to_numpy().ravel()[cells]]
-    stipple(ax, grid.lat[cells], grid.lon[cells], size=1.5)
+    stipple(ax, grid.lat[cells], grid.lon[cells], size=2)
 
 
 def _key(ax: Axes, entry: Patch) -> None:
@@ -196,7 +196,7 @@ def _key(ax: Axes, entry: Patch) -> None:
 def add_colorbar(axes: list[Axes], drawn: ScalarMappable, label: str) -> None:
     """Draw one colour bar under a row of maps, with an arrow at each end that values may pass."""
     extend = "max" if drawn.norm.vmin == 0 else "both"
-    style = {
+    style: dict[str, Any] = {
         "location": "bottom",
         "shrink": 0.6,
         "aspect": 30,
