@@ -15,11 +15,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from benchmarks import histories
 from benchmarks.pages import markdown, update_page
-from xforced.consistency import consistency_test
-from xforced.consistency.inputs import pycect
-from xforced.consistency.refitted import pca
+from tests.consistency import histories
+from xforced.consistency import consistency_test, pycect
 
 PAGE = Path(__file__).parents[1] / "docs" / "pycect.md"
 TESTS, TRUSTED, NULL_TRIALS, TRIALS = 3, 350, 300, 50
@@ -57,11 +55,11 @@ def cases(folder: Path) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
 
 
 def alarms(case: str, test: pd.DataFrame, trusted: pd.DataFrame) -> dict[str, object]:
-    rule, means = pca.Rule(26 if "MPAS" in case else 50), pd.concat([test, trusted]).to_numpy(float)
+    rule, means = pycect.Rule(26 if "MPAS" in case else 50), pd.concat([test, trusted]).to_numpy(float)
     return {
         "Case": case,
         "Default": not consistency_test(test, trusted, permutations=399).consistent,
-        "PyCECT's rule": rule.failing_sigma(means, np.arange(len(means)) < TESTS) > pca.SIGMA,
+        "PyCECT's rule": rule.failing_sigma(means, np.arange(len(means)) < TESTS) > 2,
     }
 
 

@@ -19,8 +19,7 @@ from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.pages import markdown, update_page
-from xforced.consistency import consistency_test
-from xforced.consistency.refitted import pca
+from xforced.consistency import consistency_test, pycect
 from xforced.fields import read_field
 from xforced.fields.regions import named_weights
 
@@ -134,8 +133,8 @@ def smallest_caught(caught: Callable[[float], bool], halvings: int) -> float:
     return high
 
 
-def rule(failing: int, components: int) -> pca.Rule:
-    return pca.Rule(components, failing_components=failing)
+def rule(failing: int, components: int) -> pycect.Rule:
+    return pycect.Rule(components, failing_components=failing)
 
 
 class CalibratedRule:

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from xforced.consistency import consistency_test
-from xforced.consistency.inputs import reading
+from xforced.consistency import consistency_test, layout, reduction
 from xforced.errors import InputError
 
 
@@ -81,8 +80,10 @@ def test_any_layout_is_tested_and_saved(shifted, change, dims, tmp_path):
 
 
 def test_runs_are_read_a_chunk_at_a_time(shifted, monkeypatch):
+    monkeypatch.setattr(layout, "WHOLE_CELLS", 0)
+    monkeypatch.setattr(layout, "BOXES", 64)
     expected = statistic(*shifted)
-    monkeypatch.setattr(reading, "CHUNK_VALUES", 0)
+    monkeypatch.setattr(reduction, "CHUNK_VALUES", 0)
     assert statistic(*(side.chunk(member=2) for side in shifted)) == expected
 
 

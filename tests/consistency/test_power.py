@@ -11,8 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from xforced.consistency import consistency_test
-from xforced.consistency.refitted import pca
+from xforced.consistency import consistency_test, pycect
 from xforced.fields.regions import Box
 
 
@@ -134,7 +133,7 @@ def test_the_pca_rule_needs_three_components_in_two_of_three_runs():
 
     def fails(components, runs):
         test = np.outer(np.arange(3) < runs, 10 * patterns[:components].sum(axis=0))
-        return pca.Rule().failing_sigma(np.vstack([test, trusted]), is_test) > pca.SIGMA
+        return pycect.Rule(4).failing_sigma(np.vstack([test, trusted]), is_test) > 2
 
     assert (fails(3, 2), fails(2, 3), fails(4, 1)) == (True, False, False)
 

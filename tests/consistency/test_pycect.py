@@ -1,16 +1,16 @@
 """PyCECT's summaries and settings."""
 
+from itertools import combinations
+
 import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
-from benchmarks.histories import history
+from tests.consistency.histories import history
 from xforced.cli import main
-from xforced.consistency import consistency_test
-from xforced.consistency.inputs import pycect
-from xforced.consistency.refitted import pca
+from xforced.consistency import consistency_test, describe, layout, pycect, summarise
 from xforced.errors import InputError
 
 NAMES = ["V0", "V1", "V2"]
@@ -35,7 +35,7 @@ def cells(seed):
 
 
 def means(ds):
-    weight = next(ds[name] for name in pycect.WEIGHTS if name in ds)
+    weight = next(ds[name] for name in layout.WEIGHTS if name in ds)
     return {name: float(ds[name].astype(float).weighted(weight).mean()) for name in NAMES}
 
 
@@ -104,22 +104,72 @@ def test_the_rule_agrees_with_the_components_in_a_real_summary(data_dir):
         table = (
             xr.concat([test.drop_vars("change"), trusted], "member")[list(trusted)].to_dataarray().values.T
         )
-        ours = pca.Rule(components=26).failing_sigma(table, np.arange(433) < 3)
+        ours = pycect.Rule(components=26).failing_sigma(table, np.arange(433) < 3)
         assert ours == pytest.approx(np.sort(np.median(sigmas, axis=0))[-3], rel=1e-3)
     assert consistency_test(test, path, "pca", permutations=19, components=26, sigma=2).pca_rule_fails
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("V0,V1,V2\n1,2,3\n4,#DIV/0!,6\n", "'V1' is '#DIV/0!' in row 2"),
-        ("V0,V1,V2\n1,2,\n4,5,6\n", "'V2' is .*nan.* in row 1"),
-        ('V0,V1,V2\n1,"2,000",3\n', r"no values of \['V1'\]"),
-        ("V0;V1;V2\n1;2;3\n", "needs commas"),
-    ],
-)
-def test_a_cell_that_is_no_number_never_drops_its_variable(text, message, tmp_path):
-    (tmp_path / "means.csv").write_text(text)
-    trusted = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=NAMES)
-    with pytest.raises(InputError, match=message):
-        consistency_test(tmp_path / "means.csv", trusted)
+@pytest.mark.parametrize("in_boxes", [False, True])
+@pytest.mark.parametrize("core", [columns, rows, cells])
+def test_our_summary_gives_the_scores_that_pycects_does(core, in_boxes, tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "WHOLE_CELLS", 0 if in_boxes else 10**6)
+    monkeypatch.setattr(layout, "BOXES", 64)
+    ours = summarise([core(seed) for seed in range(3, 43)], tmp_path / "ours.nc")
+    scores = [
+        abs(consistency_test([core(seed) for seed in range(3)], summary, "pca", sigma=2).pca_score)
+        for summary in (ours, write_summary(tmp_path / "theirs.nc", core))
+    ]
+    np.testing.assert_allclose(*scores, atol=1e-6)
+
+
+def test_a_gap_in_a_history_file_is_not_averaged_away(tmp_path):
+    summary, runs = write_summary(tmp_path / "summary.nc", columns), [columns(seed) for seed in range(3)]
+    runs[1].V2[0, 0, 5] = np.nan
+    with pytest.raises(InputError, match=r"'V2' is missing .* test_runs\[1\]"):
+        consistency_test(runs, summary)
+    assert "the summary lacks it: area, hyam, date" in describe(
+        consistency_test(runs, summary, ignore_gaps=True)
+    )
+
+
+def normal_table(runs, seed, variables=10):
+    return pd.DataFrame(np.random.default_rng(seed).normal(size=(runs, variables))).add_prefix("V")
+
+
+@pytest.mark.parametrize("failing_runs", [1, 2, 3])
+def test_more_than_three_runs_are_judged_by_the_share_of_their_triples(failing_runs):
+    rule = {"method": "pca", "sigma": 1.0, "failing_runs": failing_runs}
+    result = consistency_test(1.3 * normal_table(7, 0), normal_table(60, 1), **rule)
+    beyond = abs(result.pca_score.values) > 1
+    fails = [(np.sum(triple, axis=0) >= failing_runs).sum() >= 3 for triple in combinations(beyond, 3)]
+    assert result.pca_failed_share == pytest.approx(np.mean(fails))
+    assert result.consistent == (np.mean(fails) <= 0.1)
+    assert f"(EET): {np.mean(fails):.2%}" in describe(result)
+
+
+def test_a_dozen_unchanged_runs_pass_with_two_of_three():
+    assert consistency_test(
+        normal_table(12, 0, 60), normal_table(500, 1, 60), "pca", sigma=2.23, failing_runs=2
+    ).consistent
+
+
+def test_the_rule_gives_no_verdict_on_one_run():
+    with pytest.warns(UserWarning, match="no verdict"):
+        result = consistency_test(2 * normal_table(1, 0), normal_table(60, 1), "pca", sigma=1)
+    assert result.verdict == "inconclusive" and "pca_rule_fails" not in result
+
+
+@pytest.mark.parametrize(("asked", "used"), [(7, 7), (11, 11), (12, 8), (128, 8)])
+def test_more_components_than_variables_means_four_fifths(asked, used):
+    test, trusted = normal_table(3, 0, 11).assign(fixed=1.0), normal_table(60, 1, 11).assign(fixed=1.0)
+    assert consistency_test(test, trusted, "pca", components=asked, sigma=2).sizes["component"] == used
+
+
+def test_the_report_names_the_failing_components_and_their_runs():
+    trusted = normal_table(60, 1)
+    patterns = np.linalg.svd((trusted - trusted.mean()) / trusted.std())[2] * trusted.std().values
+    test = 0.01 * normal_table(3, 0) + trusted.mean() + np.outer([5, 0, 5], patterns[[0, 3, 4]].sum(axis=0))
+    report = describe(consistency_test(test, trusted, "pca", sigma=2))
+    assert report.startswith("INCONSISTENT")
+    assert "Component 4 fails in runs 1, 3" in report and report.count("Component") == 3
+    assert "(row=2), fails components: none" in report and "(row=3), fails components: 1, 4, 5" in report

@@ -8,18 +8,18 @@ import pytest
 import xarray as xr
 from distributed import Client
 
-from benchmarks import histories
+from tests.consistency import histories
 from xforced.cli import main
-from xforced.consistency import consistency_test, diagnostics, summarise
-from xforced.consistency.inputs import boxes, files, reading
+from xforced.consistency import comparison, consistency_test, diagnostics, layout, summarise
+from xforced.consistency import runs as files
 from xforced.consistency.plot import plot_result
 from xforced.errors import InputError
 
 
 @pytest.fixture
 def boxed(monkeypatch):
-    monkeypatch.setattr(boxes, "WHOLE_CELLS", 0)
-    monkeypatch.setattr(boxes, "BOXES", 64)
+    monkeypatch.setattr(layout, "WHOLE_CELLS", 0)
+    monkeypatch.setattr(layout, "BOXES", 64)
 
 
 @pytest.fixture(scope="module")
@@ -91,19 +91,26 @@ def test_only_the_variables_that_differ_most_are_mapped_when_many(shifted, make_
         plot_result(result, "ts")
 
 
-def test_each_history_file_is_opened_once(centre, monkeypatch):
-    opened, open_run = [], files.open_run
-    monkeypatch.setattr(
-        files, "open_run", lambda paths, **how: opened.append(*paths) or open_run(paths, **how)
-    )
-    result = consistency_test(centre / "test/*.nc", centre / "trusted/*.nc", permutations=99)
-    assert len(opened) == len(set(opened)) == 23
-    assert result["variable"].values.tolist() == ["V0", "V1", "V2"]
+@pytest.mark.parametrize(
+    "encoding",
+    [{}, {"_FillValue": 1e36}, {"dtype": "int16", "scale_factor": 0.01, "add_offset": 280, "_FillValue": -1}],
+)
+def test_small_files_give_what_they_would_if_each_were_decoded(encoding, tmp_path, monkeypatch):
+    for seed in range(8):
+        run = xr.concat([histories.history(10 * seed + step, 2, 40, 2) for step in (0, 1)], "time", "minimal")
+        run["V0"][:, 0, seed] = np.nan
+        run = run.assign(total=run.V1.sum()).assign_coords(time=run.time.copy(data=[1.0, 2.0]))
+        run.to_netcdf(tmp_path / f"{seed}.nc", encoding={"V0": encoding})
+    sides = tmp_path / "[01].nc", tmp_path / "[2-7].nc"
+    quick = consistency_test(*sides, step=1)
+    monkeypatch.setattr(files, "SMALL_FILE_BYTES", 0)
+    xr.testing.assert_equal(quick, consistency_test(*sides, step=1))
+    assert quick["variable"].values.tolist() == ["V0", "V1", "total"]
 
 
 def test_batches_and_workers_change_nothing(centre, boxed, monkeypatch):
     expected = consistency_test(centre / "test", centre / "trusted", permutations=99)
-    monkeypatch.setattr(reading, "BATCH_CELLS", 500)
+    monkeypatch.setattr(comparison, "BATCH_CELLS", 500)
     with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None) as client:
         result = consistency_test(centre / "test", centre / "trusted", permutations=99, scheduler=client)
     xr.testing.assert_equal(result, expected)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from xforced.consistency import consistency_test
-from xforced.consistency.statistics.permutation import count_labellings, draw_labellings, exceedance
+from xforced.consistency.permutation import count_labellings, draw_labellings, exceedance
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

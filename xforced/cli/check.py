@@ -1,21 +1,25 @@
 """`xforced check`: test runs against a trusted ensemble, with an exit status for a model's CI."""
 
 import argparse
+import dataclasses
 import json
 import sys
 import traceback
 from pathlib import Path
 
 from xforced.cli import ERROR_STATUS, reading
+from xforced.consistency.pycect import Rule
 from xforced.errors import InputError
+from xforced.writing import replacing
 lazy from xforced.consistency import consistency_test, report
+lazy from xforced.consistency.files import is_data
 lazy from xforced.consistency.plot import plot_result
-lazy from xforced.fields import expand_paths
+lazy from xforced.fields.files.runs import is_zarr
+lazy from xforced.fields.files.tables import is_table
 
 # Runs that were too few to fail must not pass.
 STATUS = {"consistent": 0, "inconsistent": 1, "inconclusive": ERROR_STATUS}
 METHODS = ("multiscale", "trees", "cnn", "rnn", "spatiotemporal", "pca")
-RULE = ("components", "sigma", "failing_components", "failing_runs", "average_levels")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,18 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write the verdict and the findings here")
     add("--plot", type=Path, metavar="FILE", help="write a figure here")
     add = parser.add_argument_group("PyCECT's rule, with --method pca").add_argument
-    add("--components", "--nPC", type=int, metavar="N", help="leading components examined (default: 50)")
-    add(
-        "--sigma",
-        "--sigMul",
-        type=float,
-        help="the limit. With it the verdict is the rule's, not the p-value's",
-    )
-    add("--failing-components", "--minPCFail", type=int, metavar="N", help="how many must fail (default: 3)")
-    add(
-        "--failing-runs", "--minRunFail", type=int, metavar="N", help="in how many runs (default: two thirds)"
-    )
-    add("--average-levels", action=argparse.BooleanOptionalAction, help="as PyCECT does (the default)")
+    for setting in dataclasses.fields(Rule):
+        option, about = f"--{setting.name.replace('_', '-')}", setting.metadata
+        meaning = about["help"] + ("" if setting.default is None else f" (default: {setting.default})")
+        if about["type"] is bool:
+            add(option, action=argparse.BooleanOptionalAction, help=meaning)
+        else:
+            add(option, about["option"], type=about["type"], metavar="N", help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -64,22 +63,29 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> int:
-    test, trusted = expand_paths(args.test), expand_paths(args.trusted)
-    if shared := set(test) & set(trusted):
-        raise InputError(f"{min(shared)} is on both sides. Remove it from --test or from --trusted.")
-    for output in filter(None, (args.json, args.plot)):
-        if output.exists() and {output.resolve(), *output.resolve().parents} & {*test, *trusted}:
-            raise InputError(f"{output} is part of the input. Write the result elsewhere.")
-        output.parent.mkdir(parents=True, exist_ok=True)
-    given = {
-        name: getattr(args, name)
-        for name in ("method", "alpha", "permutations", "seed", "ignore_gaps", *RULE)
-    }
-    options = {name: value for name, value in given.items() if value is not None}
-    result = consistency_test(test, trusted, **options, **reading.options(args))
-    print(report.describe(result))
-    if args.json:
-        args.json.write_text(json.dumps(report.findings(result), indent=2) + "\n")
+    outputs = [path for path in (args.json, args.plot) if path]
+    for output in outputs:
+        _remove_earlier(output, [*args.test, *args.trusted, *(args.exclude or ())])
+    names = ["method", "alpha", "permutations", "seed", "ignore_gaps", *Rule.__dataclass_fields__]
+    options = {name: value for name in names if (value := getattr(args, name)) is not None}
+    result = consistency_test(args.test, args.trusted, **options, **reading.options(args))
     if args.plot:
-        plot_result(result).savefig(args.plot, dpi=150)
+        with replacing(args.plot) as partial:
+            plot_result(result).savefig(partial, dpi=150, format=args.plot.suffix[1:] or "png")
+    if args.json:
+        with replacing(args.json) as partial:
+            partial.write_text(json.dumps(report.findings(result), indent=2) + "\n")
+    print(report.describe(result))
     return STATUS[result["verdict"].item()]
+
+
+def _remove_earlier(output: Path, inputs: list[str]) -> None:
+    """An earlier report must not outlive an error, and an input must not be taken for one."""
+    if not output.is_file():
+        return
+    resolved = output.resolve()
+    is_input = any(resolved == Path(given).expanduser().resolve() for given in inputs)
+    is_input |= is_table(output) and not output.read_bytes().startswith(b"{")
+    if is_input or is_data(output) or any(map(is_zarr, resolved.parents)):
+        raise InputError(f"{output} is part of the input, or named as data. Write the result elsewhere.")
+    output.unlink()

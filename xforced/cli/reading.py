@@ -9,7 +9,7 @@ from typing import Any
 from xforced.errors import InputError
 
 PATHS = (
-    "Each PATH is a NetCDF file or zarr store that holds one run or an ensemble, a folder of such NetCDF "
+    "Each PATH is a NetCDF file or zarr store that holds one run or an ensemble, a folder of such "
     "files or of the pieces of one run, a CSV table with a row for each run, or a glob of these."
 )
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--member-dim", metavar="DIM", help="the dimension that counts the runs, if its name does not show it"
     )
     add("--step", "--tslice", type=int, metavar="INDEX", help="the only time step to read, counted from 0")
-    add("--workers", type=int, help="local processes that read many files (default: one for each core)")
+    add("--workers", type=int, help="local processes that read the files (default: up to one a core)")
     add("--scheduler", metavar="ADDRESS", help="an existing dask cluster, such as tcp://host:8786")
     add("-q", "--quiet", action="store_true", help="show no progress bar")
 

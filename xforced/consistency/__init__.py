@@ -1,7 +1,7 @@
 """Test whether runs are consistent with a trusted ensemble, and find where they differ."""
 
-from xforced.consistency.inputs.gathering import summarise
-from xforced.consistency.procedure import consistency_test
-from xforced.consistency.report import describe
+lazy from xforced.consistency.comparison import summarise
+lazy from xforced.consistency.procedure import consistency_test
+lazy from xforced.consistency.report import describe
 
 __all__ = ["consistency_test", "describe", "summarise"]

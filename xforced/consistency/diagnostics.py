@@ -1,6 +1,6 @@
 """Correct the local tests for their number, and put the input's labels back on them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,12 +8,10 @@ import numpy as np
 import xarray as xr
 from pandas import MultiIndex
 
-from xforced.consistency.inputs.reading import Plan
-from xforced.consistency.statistics.permutation import exceedance
-from xforced.consistency.statistics.relations import Relations
-from xforced.consistency.statistics.scan import Family
+from xforced.consistency.layout import Layout
+from xforced.consistency.permutation import exceedance
+from xforced.consistency.scan import Family, Relations
 from xforced.errors import InputError
-from xforced.fields import Grid
 from xforced.fields.regions import PAPER_REGIONS, Regions, named_weights
 
 DEFAULT_REGIONS = ("northern_hemisphere", "southern_hemisphere", "tropics", *PAPER_REGIONS)
@@ -36,7 +34,8 @@ class Finding(NamedTuple):
         difference: (level, cell) time mean, test minus trusted, where the tests are of boxes of cells.
     """
 
-    plan: Plan
+    layout: Layout
+    units: str
     families: dict[str, Family]
     regions: tuple[list[str], np.ndarray | None]
     share_compared: float
@@ -44,7 +43,7 @@ class Finding(NamedTuple):
 
     def on_cells(self, kind: str, values: np.ndarray) -> np.ndarray:
         """Give each cell the value of its box."""
-        boxes = self.plan.boxes
+        boxes = self.layout.boxes
         return values.astype(np.float32)[:, boxes.index] if boxes and kind in CELL_KINDS else values
 
     def effect(self, kind: str) -> np.ndarray:
@@ -58,7 +57,7 @@ class Finding(NamedTuple):
         return np.where(np.isnan(effect), np.nan, exact)
 
 
-def require_distinct_outputs(names: Sequence[Hashable]) -> None:
+def require_distinct_outputs(names: Collection[str]) -> None:
     """Raise `InputError` if the diagnostics of two variables would take the same name."""
     if clashing := {f"{name}_{kind}" for name in names for kind in ("region", "step")} & set(names):
         raise InputError(
@@ -66,17 +65,18 @@ def require_distinct_outputs(names: Sequence[Hashable]) -> None:
         )
 
 
-def diagnosed_regions(grid: Grid | None, regions: Regions | None) -> tuple[list[str], np.ndarray | None]:
+def diagnosed_regions(layout: Layout, regions: Regions | None) -> tuple[list[str], np.ndarray | None]:
     """Names and (region, cell) weights. A default region that the grid misses has zero weights."""
-    if grid is None:
+    if (grid := layout.grid) is None:
         return [], None
     if regions is not None:
-        return named_weights(grid, regions)
-    weights = np.zeros((len(DEFAULT_REGIONS), grid.size))
-    for row, name in zip(weights, DEFAULT_REGIONS, strict=True):
-        with suppress(InputError):
-            row[:] = named_weights(grid, name)[1][0]
-    return list(DEFAULT_REGIONS), weights
+        names, weights = named_weights(grid, regions)
+    else:
+        names, weights = list(DEFAULT_REGIONS), np.zeros((len(DEFAULT_REGIONS), grid.size))
+        for row, name in zip(weights, names, strict=True):
+            with suppress(InputError):
+                row[:] = named_weights(grid, name)[1][0]
+    return names, weights * layout.cell_area / grid.area.clip(1e-300)
 
 
 def label(
@@ -107,7 +107,7 @@ def label(
             if kind in CELL_KINDS and name not in mapped:
                 continue
             finding, effect = findings[name], findings[name].effect(kind)
-            units = finding.plan.units if "difference" in kind else "1"
+            units = finding.units if "difference" in kind else "1"
             adjusted = finding.on_cells(kind, np.maximum(exceedance(family.correlation, strongest), p_value))
             if kind == "difference":
                 adjusted[np.isnan(effect)] = np.nan
@@ -123,13 +123,13 @@ def _mapped(findings: dict[str, Finding], evidence: np.ndarray) -> set[str]:
     """The variables that differ most, as many as there is room for."""
     names = list(findings)
     ranked = [names[index] for index in np.argsort(-evidence)]
-    levels, _, cells = np.array([findings[name].plan.layout.shape for name in ranked]).T
+    levels, _, cells = np.array([findings[name].layout.shape for name in ranked]).T
     return set(ranked[: max(1, (np.cumsum(levels * cells) <= MAPPED_CELLS).sum())])
 
 
 def _shaped(values: np.ndarray, kind: str, finding: Finding, attrs: dict[str, str]) -> xr.Variable:
     """Unfold (level, item) values onto the input's dimensions, in the input's order."""
-    layout = finding.plan.layout
+    layout = finding.layout
     regional = {"region": len(finding.regions[0])} if kind.startswith("region") else {}
     items = () if regional else layout.time_dims if kind.startswith("step") else layout.cell_dims
     sizes = {_own(dim): layout.sizes[dim] for dim in (*layout.level_dims, *items)} | regional
@@ -139,7 +139,7 @@ def _shaped(values: np.ndarray, kind: str, finding: Finding, attrs: dict[str, st
 
 def _coords(findings: dict[str, Finding]) -> dict[Hashable, Any]:
     coords: dict[Hashable, Any] = {"variable": list(findings)}
-    for layout, regions in {f.plan.layout: f.regions[0] for f in findings.values()}.items():
+    for layout, regions in {f.layout: f.regions[0] for f in findings.values()}.items():
         if regions:
             coords["region"] = regions
         for name, coord in layout.labels.coords.variables.items():
@@ -153,4 +153,4 @@ def _coords(findings: dict[str, Finding]) -> dict[Hashable, Any]:
 
 def _own(name: Hashable) -> Hashable:
     """An input's label, moved aside if the result needs that name."""
-    return f"input_{name}" if name in ("variable", "region", "permutation") else name
+    return f"input_{name}" if name in ("variable", "region", "permutation", "component", "test_run") else name

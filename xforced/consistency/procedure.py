@@ -1,31 +1,30 @@
 """The consistency test, from labelled runs to a labelled result."""
 
+import json
 import math
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import cache, partial
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from threadpoolctl import threadpool_limits
 lazy from distributed import Client
 lazy from sklearn.base import BaseEstimator
 
-from xforced.blas import one_blas_thread
-from xforced.consistency import diagnostics
-from xforced.consistency.inputs.gathering import Gathered, Request, gather
-from xforced.consistency.inputs.sources import Runs
-from xforced.consistency.refitted import classifiers, pca
-from xforced.consistency.report import LISTED
-from xforced.consistency.statistics.layers import Levels, reduce_runs
-from xforced.consistency.statistics.outliers import Outliers
-from xforced.consistency.statistics.permutation import (
-    Contrasts,
-    count_labellings,
-    draw_labellings,
-    exceedance,
-)
-from xforced.consistency.statistics.scan import Evidence, Scan
+from xforced.consistency import classifiers, diagnostics
+from xforced.consistency.comparison import read_sides
+from xforced.consistency.files import Runs
+from xforced.consistency.layers import layers_of
+from xforced.consistency.layout import RUN, Layout
+from xforced.consistency.outliers import Outliers
+from xforced.consistency.permutation import Contrasts, count_labellings, draw_labellings, exceedance
+from xforced.consistency.pycect import Rule
+from xforced.consistency.reduction import COUNTS, IS_TEST
+from xforced.consistency.report import listed
+from xforced.consistency.runs import LABELS_THE_RUNS, Selection, as_names, labels_the_runs
+from xforced.consistency.scan import Evidence, Scan
 from xforced.errors import InputError
 from xforced.fields import with_history
 from xforced.fields.regions import Regions
@@ -33,6 +32,7 @@ from xforced.fields.regions import Regions
 DEFAULT_METHOD = "multiscale"
 FAST_PERMUTATIONS = 1999
 REFIT_PERMUTATIONS = 199
+RULE_PERMUTATIONS = 39  # where the verdict is the rule's, and the p-value only stands beside it
 MAX_PERMUTATIONS = 100_000
 MIN_VALUES_TO_RECOGNISE = 4  # with fewer, two runs may agree by chance
 LOW_COVERAGE = 0.25
@@ -55,7 +55,7 @@ def consistency_test(
     scheduler: str | Client | None = None,
     workers: int = 1,
     progress: bool = False,
-    **rule: Unpack[pca.RuleSettings],
+    **rule: Any,
 ) -> xr.Dataset:
     """Test whether some runs could be further members of a trusted ensemble.
 
@@ -63,6 +63,9 @@ def consistency_test(
     runs are relabelled at random. A test run that is far out by itself, or has gaps that the trusted runs
     lack, fails whatever that rank. A trusted run that is far out is named and left out. The result is
     computed at once, even from dask arrays.
+
+    Every run and variable that is given is tested, or causes a failure or an error. Only what holds no
+    result, such as text or a column that numbers the runs, is listed in `attrs["not_tested"]` instead.
 
     Args:
         test_runs: One run, runs along a dimension, a table with a row for each run, the path or glob of
@@ -74,7 +77,7 @@ def consistency_test(
         permutations: How many relabellings to try. By default 1999 for "multiscale" and 199 for the methods
             that refit, or more where `alpha` needs them.
         seed: Fixes the relabellings and the classifier.
-        variable: The name or names to compare. By default, every numeric variable that differs between runs.
+        variable: The name or names to compare. By default, every numeric variable.
         member_dim: The dimension that counts the runs, if its name does not show it.
         regions: Names, boxes or masks for the regional diagnostics. If given, `method="pca"` reads the means
             over these regions in place of global means.
@@ -82,11 +85,10 @@ def consistency_test(
         exclude: Names to leave out.
         step: The index of the only time step to compare, as PyCECT's `tslice`.
         scheduler: A dask client, or a scheduler's address, whose workers read the files.
-        workers: With no scheduler, how many local processes may read them.
+        workers: With no scheduler, how many local processes may read them, at most one for each gigabyte.
         progress: Show a progress bar while reading.
-        **rule: PyCECT's settings for `method="pca"`: `components` (50), `failing_components` (3),
-            `failing_runs` (two thirds), `average_levels` (True) and `sigma`. With `sigma`, the verdict is
-            PyCECT's own at that limit, whatever the p-value.
+        **rule: PyCECT's settings for `method="pca"`, which are the fields of `pycect.Rule`. With `sigma`,
+            the verdict is PyCECT's own at that limit, whatever the p-value.
 
     Returns:
         A Dataset with scalars `p_value`, `statistic`, `consistent` and `verdict`, with `variable_p_value`,
@@ -106,98 +108,131 @@ def consistency_test(
     label = method if isinstance(method, str) else type(method).__name__
     if rule and label != "pca":
         raise InputError(f"{sorted(rule)} are settings of method='pca', not of {label!r}.")
-    classifier = pca.Rule(**rule) if label == "pca" else None if label == DEFAULT_METHOD else method
-    family = None if classifier is None else classifiers.find_method(classifier)
-    test = partial(_test, classifier, family, alpha, _permutation_counts(alpha, permutations), seed, regions)
-    request = Request(variable, exclude, member_dim, step, scheduler, workers, progress)
-    runs = gather(test_runs, trusted_runs, request, ignore_gaps)
-    diagnostics.require_distinct_outputs(list(runs.variables))
+    if label not in (DEFAULT_METHOD, "pca"):
+        classifiers.require_known(method)
+    classifier = Rule(**rule) if label == "pca" else method
+    counts = _permutation_counts(
+        alpha, permutations, RULE_PERMUTATIONS if rule.get("sigma") else REFIT_PERMUTATIONS
+    )
+    selection = Selection(as_names(variable), as_names(exclude), member_dim, step)
+    runs, layouts = read_sides(test_runs, trusted_runs, selection, ignore_gaps, scheduler, workers, progress)
+    not_tested = runs.attrs["not_tested"] | _without_results(runs, layouts, selection)
+    test = partial(_test, classifier, alpha, counts, seed, regions, layouts, not_tested, not ignore_gaps)
 
     notes = []
-    while isinstance(result := test(runs, gaps_fail=not ignore_gaps), dict):
-        notes.append(f"Left out {_listed(result, runs.run_names)}.")
-        warnings.warn(notes[-1], stacklevel=2)
-        runs = runs.without(list(result))
+    with threadpool_limits(1, "blas"):  # the matrices are too small to share
+        while isinstance(result := test(runs), dict):
+            notes.append(f"Left out {_with_causes(result, runs[RUN].values)}.")
+            warnings.warn(notes[-1], stacklevel=2)
+            maps = [f"{name}/difference" for name in layouts]  # of all the runs; those of the boxes remain
+            runs = runs.drop_vars(maps, errors="ignore").isel(
+                {RUN: np.delete(range(runs.sizes[RUN]), [*result])}
+            )
     if notes:
-        result["verdict"].attrs["reason"] = " ".join(
-            [result["verdict"].attrs.get("reason", ""), *notes]
-        ).strip()
+        result["verdict"].attrs["reason"] = " ".join([*result["verdict"].attrs.values(), *notes])
+    tests, differing = int(runs[IS_TEST].sum()), result["variable"].values
     attrs = {"method": label, "alpha": alpha, "seed": seed, "permutations": result.sizes["permutation"]}
-    attrs |= {"test_runs": int(runs.is_test.sum()), "trusted_runs": int((~runs.is_test).sum())}
+    attrs |= {"test_runs": tests, "trusted_runs": runs.sizes[RUN] - tests, "files": runs.attrs["files"]}
+    attrs["identical"] = json.dumps(sorted(layouts.keys() - not_tested.keys() - {*differing}))
+    attrs["not_tested"] = json.dumps(not_tested)
     result.attrs = with_history(attrs, f"consistency_test(method={label!r}, seed={seed})")
     return result
 
 
-@one_blas_thread()  # the matrices are too small to share
+def _without_results(runs: xr.Dataset, layouts: dict[str, Layout], selection: Selection) -> dict[str, str]:
+    """The variables that no run has values of, or that only number the runs, each with the reason."""
+    reasons, is_trusted = {}, ~runs[IS_TEST].values
+    for name, counts in zip(layouts, runs[COUNTS].values.T, strict=True):
+        values = runs.variables[name].data
+        if not counts.any():
+            reasons[name] = "no run has values of it"
+        elif (
+            values[0].size == 1
+            and not selection.variables
+            and labels_the_runs(name, values[is_trusted].ravel())
+        ):
+            reasons[name] = LABELS_THE_RUNS
+    return reasons
+
+
 def _test(
-    classifier: Any,
-    family: classifiers.Refitted | None,
+    method: Any,
     alpha: float,
     permutations: tuple[int, int],
     seed: int,
     regions: Regions | None,
-    runs: Gathered,
+    layouts: dict[str, Layout],
+    not_tested: dict[str, str],
     gaps_fail: bool,
+    runs: xr.Dataset,
 ) -> xr.Dataset | dict[int, str]:
     """The result or, if some trusted runs are far out, the cause for each of those."""
-    (scanned, refitted), is_test = permutations, runs.is_test
+    (scanned, refitted), is_test, run_names = permutations, runs[IS_TEST].values, runs[RUN].values
     labellings = draw_labellings(is_test, scanned, np.random.default_rng(seed))
-    evidence, outliers = (
-        Evidence(Contrasts(labellings)),
-        Outliers(is_test, alpha, len(runs.variables), gaps_fail),
-    )
+    evidence = Evidence(Contrasts(labellings))
+    outliers = Outliers(int(is_test.sum()), alpha, len(layouts), gaps_fail)
     regions_of = cache(partial(diagnostics.diagnosed_regions, regions=regions))
     findings: dict[str, diagnostics.Finding] = {}
     inputs: dict[str, np.ndarray] = {}
-    checksums: list[np.ndarray] = []
-    varying = 0
-    for name, (plan, values, sizes, difference) in runs.variables.items():
-        layout, boxes = plan.layout, plan.boxes
-        levels = reduce_runs(name, values, runs.run_names, layout.grid and (boxes or layout.grid))
-        outliers.add(name, levels.layers.values(), sizes)
-        if not levels.layers:
+    checksums, varying = [], 0
+    for (name, layout), counts in zip(layouts.items(), runs[COUNTS].values.T, strict=True):
+        if name in not_tested:
             continue
-        _warn_of_gaps(name, levels)
-        named = regions_of(layout.grid)
-        weights = boxes.sums(named[1]) if boxes and named[1] is not None else named[1]
-        scan = Scan(evidence.contrast, values[0].shape[1:], layout.months, weights)
-        for level, layer in levels.layers.items():
-            scan.add(level, layer)
+        values, units = runs.variables[name].data, runs.variables[name].attrs["units"]
+        layers, share_compared = layers_of(name, values, run_names, layout)
+        outliers.add(name, values, layers, counts)
+        if not layers:
+            continue
+        _warn_of_gaps(name, share_compared)
+        named = regions_of(layout)
+        weights = layout.boxes.sums(named[1]) if layout.boxes and named[1] is not None else named[1]
+        scan = Scan(evidence.contrast, values.shape[1:], layout.months, weights)
+        for layer in layers:
+            scan.add(layer)
             checksums.append(layer.checksums)
+            varying += layer.varying
         evidence.add(scan)
-        varying += levels.varying
-        findings[name] = diagnostics.Finding(plan, scan.families, named, levels.share_compared, difference)
-        if family:
-            family.require_axes(name, layout.grid is not None, layout.shape[1] > 1)
-            inputs[name] = family.read(levels.layers.values(), None if regions is None else weights)
-    _refuse_repeats(checksums, varying, runs.run_names)
+        difference = runs.variables[key].data if (key := f"{name}/difference") in runs else None
+        findings[name] = diagnostics.Finding(layout, units, scan.families, named, share_compared, difference)
+        if isinstance(method, Rule):
+            inputs[name] = method.means(
+                values, layout.area if regions is None or weights is None else weights
+            )
+        elif method != DEFAULT_METHOD:
+            inputs[name] = classifiers.features(method, name, layout, layers)
+    _refuse_repeats(checksums, varying, run_names)
     if outliers.odd_trusted:
         return outliers.odd_trusted
 
     statistics, relations = evidence.combine()
-    extras: dict[str, Any] = {}
-    if family:
+    extras = xr.Dataset()
+    if isinstance(method, Rule):
+        means = np.hstack(list(inputs.values()))
+        statistics = np.array([method.failing_sigma(means, row) for row in labellings[: refitted + 1]])
+        extras = method.outcome(means, is_test, run_names)
+    elif inputs:
         joined = np.concatenate(list(inputs.values()), axis=1)
-        statistics = classifiers.refit(classifier, joined, labellings[: refitted + 1], seed)
-        extras = _method_results(classifier, inputs, is_test, statistics[0], seed)
-    limit = classifier.sigma if isinstance(classifier, pca.Rule) else None
-    result = _conclude(statistics, alpha, is_test, _listed(outliers.broken, runs.run_names), limit)
+        statistics = classifiers.refit(method, joined, labellings[: refitted + 1], seed)
+    if method == "trees":
+        shares = classifiers.importances(list(inputs.values()), is_test, seed)
+        extras["importance"] = ("variable", shares, {"long_name": "share of the trees' gain in purity"})
+    by_rule = extras if isinstance(method, Rule) and method.sigma else None
+    result = _conclude(statistics, alpha, is_test, _with_causes(outliers.broken, run_names), by_rule)
     local = diagnostics.label(findings, np.array(evidence.of_each), relations, result["p_value"].item())
-    return xr.Dataset({**result.variables, **extras, **local.data_vars.variables}, local.coords)
+    return local.assign({**result.variables, **extras.variables})
 
 
-def _listed(causes: dict[int, str], run_names: list[str]) -> str:
-    named = [f"{run_names[run]}: {cause}" for run, cause in sorted(causes.items())]
-    return "; ".join(named[:LISTED]) + f"; and {len(named) - LISTED} more" * (len(named) > LISTED)
+def _with_causes(causes: dict[int, str], run_names: np.ndarray) -> str:
+    return listed([f"{run_names[run]}: {cause}" for run, cause in sorted(causes.items())], "; ")
 
 
-def _permutation_counts(alpha: float, permutations: int | None) -> tuple[int, int]:
+def _permutation_counts(alpha: float, permutations: int | None, refits: int) -> tuple[int, int]:
     """How many relabellings the scan uses, and how many of them are refitted."""
     if not 10 / MAX_PERMUTATIONS <= alpha < 1:
         raise InputError(f"alpha must be at least {10 / MAX_PERMUTATIONS} and under 1, not {alpha}.")
     if permutations is None:
         enough = math.ceil(10 / alpha) - 1
-        return max(FAST_PERMUTATIONS, enough), max(REFIT_PERMUTATIONS, enough)
+        return max(FAST_PERMUTATIONS, enough), max(refits, enough * refits // REFIT_PERMUTATIONS)
     fewest = math.ceil(1 / alpha) - 1
     if not fewest <= permutations <= MAX_PERMUTATIONS:
         raise InputError(
@@ -206,16 +241,16 @@ def _permutation_counts(alpha: float, permutations: int | None) -> tuple[int, in
     return permutations, permutations
 
 
-def _warn_of_gaps(name: str, levels: Levels) -> None:
-    if levels.share_compared < LOW_COVERAGE:
+def _warn_of_gaps(name: str, share_compared: float) -> None:
+    if share_compared < LOW_COVERAGE:
         warnings.warn(
-            f"Only {levels.share_compared:.0%} of the values of {name!r} are present in every run, and only "
+            f"Only {share_compared:.0%} of the values of {name!r} are present in every run, and only "
             "those are compared. Leaving out the runs with the most gaps would keep more.",
-            stacklevel=5,
+            stacklevel=4,
         )
 
 
-def _refuse_repeats(checksums: list[np.ndarray], varying: int, run_names: list[str]) -> None:
+def _refuse_repeats(checksums: list[np.ndarray], varying: int, run_names: np.ndarray) -> None:
     if not varying:
         raise InputError("All the runs are identical. Each must start from its own initial conditions.")
     seen: dict[tuple[int, ...], int] = {}
@@ -227,40 +262,31 @@ def _refuse_repeats(checksums: list[np.ndarray], varying: int, run_names: list[s
             )
 
 
-def _method_results(
-    method: Any, inputs: dict[str, np.ndarray], is_test: np.ndarray, statistic: float, seed: int
-) -> dict[str, Any]:
-    if isinstance(method, pca.Rule):
-        limit = method.sigma or pca.SIGMA
-        meaning = f"whether PyCECT's rule, at its limit of {limit:g} standard deviations, fails the test runs"
-        return {"pca_rule_fails": ((), statistic > limit, {"long_name": meaning})}
-    if method == "trees":
-        shares = classifiers.importances(list(inputs.values()), is_test, seed)
-        return {"importance": ("variable", shares, {"long_name": "share of the trees' gain in purity"})}
-    return {}
-
-
 def _conclude(
-    statistics: np.ndarray, alpha: float, is_test: np.ndarray, broken: str, limit: float | None
+    statistics: np.ndarray, alpha: float, is_test: np.ndarray, broken: str, by_rule: xr.Dataset | None
 ) -> xr.Dataset:
-    """The verdict by the p-value or, if there is a fixed `limit`, by the statistic."""
+    """The verdict, by any `broken` runs, else by PyCECT's rule if that is given, else by the p-value."""
     p_value, smallest = (float(exceedance(value, statistics)) for value in (statistics[0], statistics.max()))
-    out_of_reach = 1 / statistics.size > alpha or p_value == smallest > alpha
-    verdict = "inconclusive" if out_of_reach else "inconsistent" if p_value <= alpha else "consistent"
-    attrs = {}
-    if limit is not None:
-        verdict = "inconsistent" if statistics[0] > limit else "consistent"
-        attrs["reason"] = f"The verdict is that of PyCECT's rule at {limit:g} standard deviations."
-    if broken and 1 / statistics.size <= alpha:
-        verdict, attrs["reason"] = "inconsistent", f"Failed, whatever the p-value, by {broken}."
-    elif verdict == "inconclusive":
-        attrs["reason"] = _why_inconclusive(is_test, alpha, smallest, statistics.size)
-        warnings.warn(attrs["reason"], stacklevel=5)
+    has_enough_runs = 1 / statistics.size <= alpha
+    if broken and (has_enough_runs or by_rule is not None):
+        verdict, reason = "inconsistent", f"Failed, whatever the p-value, by {broken}."
+    elif by_rule is not None and "pca_rule_fails" in by_rule:
+        verdict = "inconsistent" if by_rule["pca_rule_fails"] else "consistent"
+        reason = "The verdict is that of PyCECT's rule."
+    elif by_rule is not None:
+        verdict = "inconclusive"
+        reason = "PyCECT's rule gives no verdict on so few test runs. Pass three, or leave out sigma."
+    elif not has_enough_runs or p_value == smallest > alpha:
+        verdict, reason = "inconclusive", _why_inconclusive(is_test, alpha, smallest, statistics.size)
+    else:
+        verdict, reason = "inconsistent" if p_value <= alpha else "consistent", ""
+    if verdict == "inconclusive":
+        warnings.warn(reason, stacklevel=4)
     return xr.Dataset(
         {
             "p_value": ((), p_value, {"long_name": "permutation p-value"}),
             "statistic": ((), statistics[0], {"long_name": "how well the classifier tells the runs apart"}),
-            "verdict": ((), verdict, attrs),
+            "verdict": ((), verdict, {"reason": reason} if reason else {}),
             "consistent": ((), verdict == "consistent"),
             "smallest_p_value": ((), smallest, {"long_name": "smallest p-value that was within reach"}),
             "permuted_statistic": (

@@ -1,5 +1,6 @@
 """Put a result into words, or into plain values for JSON."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ import xarray as xr
 from xforced.consistency.diagnostics import MEANINGS
 
 LISTED = 5
-_SCALARS = ("verdict", "p_value", "statistic", "smallest_p_value", "relations_p_value", "pca_rule_fails")
-_SETTINGS = ("alpha", "method", "permutations", "seed", "test_runs", "trusted_runs")
+_SCALARS = ("verdict", "p_value", "statistic", "smallest_p_value", "relations_p_value")
+_OF_THE_RULE = ("pca_rule_fails", "pca_failed_share")
+_SETTINGS = ("alpha", "method", "permutations", "seed", "test_runs", "trusted_runs", "files")
 _PER_VARIABLE = ("variable_p_value", "share_compared", "out_of_line", "importance")
 _DESIGN = "{test_runs} test and {trusted_runs} trusted runs, method {method}, {permutations} permutations"
 
 
 def findings(result: xr.Dataset) -> dict[str, Any]:
     """The verdict and what was flagged, as values that `json` can write. Variables come strongest first."""
-    summary = {name: result[name].item() for name in _SCALARS if name in result}
-    summary |= {key: result.attrs[key] for key in _SETTINGS} | result["verdict"].attrs
+    summary = {name: result[name].item() for name in _SCALARS + _OF_THE_RULE if name in result}
+    summary |= {key: result.attrs[key] for key in _SETTINGS if key in result.attrs} | result["verdict"].attrs
     variables, position = [], {name: index for index, name in enumerate(result["variable"].values)}
     columns = {key.removeprefix("variable_"): result[key].values for key in _PER_VARIABLE if key in result}
     for name in ranked_variables(result):
@@ -26,7 +28,20 @@ def findings(result: xr.Dataset) -> dict[str, Any]:
             kind: _flagged(result, f"{name}_{kind}") for kind in MEANINGS if f"{name}_{kind}" in result
         }
         variables.append(entry)
-    return {key: np.asarray(value).item() for key, value in summary.items()} | {"variables": variables}
+    summary = {key: np.asarray(value).item() for key, value in summary.items()}
+    for key, nothing in (("identical", "[]"), ("not_tested", "{}")):
+        summary[key] = json.loads(result.attrs.get(key, nothing))
+    if "pca_score" in result:
+        scores = result["pca_score"]
+        beyond = (abs(scores) > scores.attrs["limit"]).to_pandas()
+        summary["pca_components"] = {n: runs.index[runs].tolist() for n, runs in beyond.items() if runs.any()}
+    return summary | {"variables": variables}
+
+
+def listed(items: list[str], separator: str = ", ") -> str:
+    """The first few items, and how many more there are."""
+    more = [f"and {len(items) - LISTED} more"] if len(items) > LISTED else []
+    return separator.join(items[:LISTED] + more)
 
 
 def ranked_variables(result: xr.Dataset) -> list[str]:
@@ -66,12 +81,12 @@ def describe(result: xr.Dataset) -> str:
     found = findings(result)
     lines = [
         f"{found['verdict'].upper()}: p = {found['p_value']:.3g} at alpha = {found['alpha']:g}",
-        _DESIGN.format(**found),
+        _DESIGN.format(**found) + (f", {found['files']} files read" if found.get("files") else ""),
     ]
     if "reason" in found:
         lines.append(found["reason"])
-    if "pca_rule_fails" in found:
-        lines.append(f"PyCECT's rule at its limit: {'fail' if found['pca_rule_fails'] else 'pass'}")
+    if "pca_score" in result:
+        lines += _rule_lines(result["pca_score"], found)
     variables = found["variables"]
     differing = [entry for entry in variables if entry["p_value"] <= found["alpha"]]
     lines.append(f"Variables that differ: {len(differing)} of {len(variables)}")
@@ -82,11 +97,36 @@ def describe(result: xr.Dataset) -> str:
         lines.append(f"Also: {', '.join(entry['name'] for entry in rest)}")
     if found.get("relations_p_value", 1) <= found["alpha"]:
         furthest = sorted(variables, key=lambda entry: -entry["out_of_line"])[:LISTED]
-        named = ", ".join(f"{entry['name']} ({entry['out_of_line']:.1f}σ)" for entry in furthest)
+        named = ", ".join(f"{entry['name']} ({entry['out_of_line']:.1f} sigma)" for entry in furthest)
         lines.append(f"Furthest from what the other variables imply: {named}")
     if gaps := [f"{v['share_compared']:.1%} of {v['name']}" for v in variables if v["share_compared"] < 1]:
         lines.append(f"Some runs have gaps. Compared only: {', '.join(gaps)}")
+    if found["identical"]:
+        lines.append(
+            f"{len(found['identical'])} more are the same in every run: {listed(found['identical'])}"
+        )
+    for reason in dict.fromkeys(found["not_tested"].values()):
+        names = [name for name, own in found["not_tested"].items() if own == reason]
+        lines.append(f"Not tested, as {reason}: {', '.join(names)}")
     return "\n".join(lines)
+
+
+def _rule_lines(scores: xr.DataArray, found: dict[str, Any]) -> list[str]:
+    """The outcome of PyCECT's rule, and the components beyond its limit in each run."""
+    beyond, needed = abs(scores.values) > scores.attrs["limit"], scores.attrs["failing_runs"]
+    outcome = {True: "fail", False: "pass", None: "no verdict"}[found.get("pca_rule_fails")]
+    lines = [f"PyCECT's rule, on {beyond.shape[1]} components at {scores.attrs['limit']:g} sigma: {outcome}"]
+    if len(beyond) > 3:
+        lines.append(f"  Triples of the test runs that fail (EET): {found['pca_failed_share']:.2%}")
+    for component in np.flatnonzero(beyond.sum(axis=0) >= needed):
+        lines.append(f"  Component {component + 1} fails in runs {_numbers(beyond[:, component])}")
+    for number, (name, own) in enumerate(zip(scores["test_run"].values, beyond, strict=True), 1):
+        lines.append(f"  Run {number}, {name}, fails components: {_numbers(own) or 'none'}")
+    return lines
+
+
+def _numbers(is_chosen: np.ndarray) -> str:
+    return ", ".join(map(str, np.flatnonzero(is_chosen) + 1))
 
 
 def _line(kind: str, flagged: dict[str, Any]) -> str:

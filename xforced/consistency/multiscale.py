@@ -7,26 +7,17 @@ feature finds local ones. Both fits are linear in the labels, so all labellings 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
-from xforced.consistency.statistics.layers import MIN_STEPS_FOR_VARIANCE, Layer, only_rounding
-from xforced.consistency.statistics.permutation import Contrasts, standardise
+from xforced.consistency.layers import MIN_STEPS_FOR_VARIANCE, Layer, along_last, only_rounding
+from xforced.consistency.permutation import Contrasts
 
 RIDGE = 1.0  # as a multiple of the kernel's mean eigenvalue
 SHRINKAGE = 0.03  # added to the tiles' correlation matrix before it is inverted
 FEATURES_PER_VIEW = 1000  # views of many time steps keep only their widest patches
 SHARPNESS = 3.0  # brings a view's score near the negative logarithm of its p-value
 TIME_MEAN_WEIGHT = 4.0  # most changes to a model last, so views of the time mean count for more
-
-
-class View(NamedTuple):
-    """Standardised (run, feature) values, and their weight among the views."""
-
-    name: str
-    features: np.ndarray
-    weight: float = 1.0
 
 
 @dataclass
@@ -38,26 +29,22 @@ class ViewFit:
         kernel: (run, run) their product with their transpose, in their place once there are more.
         rank: At most how many independent features there are.
         correlation: (labelling,) the best single feature's correlation with the labels.
-        weight: The view's weight.
     """
 
     features: np.ndarray
     kernel: np.ndarray | None
     rank: int
     correlation: np.ndarray
-    weight: float
 
     def __post_init__(self) -> None:
         if self.features.shape[1] >= len(self.features):
             self.features, self.kernel = self.features[:, :0].copy(), self._whole_kernel()
 
     @classmethod
-    def of(cls, view: View, contrast: Contrasts) -> ViewFit:
-        features, rank = (
-            view.features / max(view.features.shape[1], 1) ** 0.5,
-            view.features.any(axis=0).sum(),
-        )
-        return cls(features, None, int(rank), contrast.strongest(view.features), view.weight)
+    def of(cls, features: np.ndarray, contrast: Contrasts) -> ViewFit:
+        """The fit of standardised (run, level, feature) values. Each level counts alike."""
+        flat, rank = features.reshape(len(features), -1), np.count_nonzero(features.any(axis=0))
+        return cls(flat / max(features.shape[2], 1) ** 0.5, None, int(rank), contrast.strongest(flat))
 
     def __add__(self, other: ViewFit) -> ViewFit:
         kernels = [fit.kernel for fit in (self, other) if fit.kernel is not None]
@@ -70,7 +57,6 @@ class ViewFit:
             kernel,
             self.rank + other.rank,
             np.maximum(self.correlation, other.correlation),
-            self.weight,
         )
 
     def statistics(self, contrast: Contrasts) -> np.ndarray:
@@ -108,12 +94,15 @@ def evidence(fits: dict[str, ViewFit], contrast: Contrasts) -> np.ndarray:
     The scaling treats all labellings alike, so the real one stays exchangeable with the rest.
     """
     statistics = np.concatenate([fit.statistics(contrast) for fit in fits.values()])
-    return soft_maximum(scaled(statistics), np.repeat([fit.weight for fit in fits.values()], 2))
+    weights = [TIME_MEAN_WEIGHT if name.endswith("mean") else 1 for name in fits]
+    return soft_maximum(scaled(statistics), np.repeat(weights, 2))
 
 
 def scaled(statistics: np.ndarray) -> np.ndarray:
     """Each row of (statistic, labelling) in units of its own spread over the labellings."""
-    middle, high = np.quantile(statistics, [0.5, 0.9], axis=1, keepdims=True)
+    ranked, places = np.sort(statistics), np.array([0.5, 0.9]) * (statistics.shape[1] - 1)
+    below, above = (ranked.T[rounded(places).astype(int), :, None] for rounded in (np.floor, np.ceil))
+    middle, high = below + (above - below) * (places % 1)[:, None, None]  # `np.quantile`, five times quicker
     spread = np.maximum(high - middle, 0.01 * high + 1e-6)
     return (statistics - middle) / spread
 
@@ -125,61 +114,65 @@ def soft_maximum(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def log_variance(variance: np.ndarray) -> np.ndarray:
-    """Variance of (run, feature) relative to the mean of all runs, on a scale with no long tail."""
+    """Variance of (run, ...) relative to the mean of all runs, on a scale with no long tail."""
     typical = variance.mean(axis=0)
     return np.log(0.2 + variance / np.where(typical > 0, typical, 1))
 
 
 def patch_series(layer: Layer) -> np.ndarray:
-    """(run, step, patch, filter) series of each patch's plain mean and, in longer runs, its fingerprint.
+    """(run, level, step, patch, filter) series of each patch's mean and, in longer runs, its fingerprint.
 
     A fingerprint is the generalised least-squares amplitude of the patch's shape. It discounts patterns
     that vary a lot by themselves, such as El Niño. Their covariance comes from the variation within
     runs, which a lasting change leaves alone.
     """
-    filters = [layer.patches.means]
-    runs, steps, tiles = layer.series.shape
-    if steps >= MIN_STEPS_FOR_VARIANCE and tiles > 1:
-        within = (layer.series - layer.series.mean(axis=1, keepdims=True)).reshape(-1, tiles)
+    runs, levels, steps, tiles = layer.series.shape
+    if steps < MIN_STEPS_FOR_VARIANCE or tiles == 1:
+        return along_last(layer.series, layer.patches.means)[..., None]
+    shapes = layer.patches.shapes
+    series = np.empty((runs, levels, steps, shapes.shape[1], 2), np.float32)
+    for level, own in enumerate(layer.series.swapaxes(0, 1)):
+        within = (own - own.mean(axis=1, keepdims=True)).reshape(-1, tiles)
         covariance = (within.T @ within).astype(float)
         variance = covariance.diagonal() + 1e-3 * covariance.diagonal().mean()
+        fingerprints = layer.patches.means
         if variance.any():
             covariance += np.diag(variance * (SHRINKAGE + 0.3 * tiles / len(within)))
-            solved = np.linalg.solve(covariance, layer.patches.shapes)
-            filters.append((solved / (solved * layer.patches.shapes).sum(axis=0)).astype(np.float32))
-    weights = np.stack(filters, axis=-1).reshape(tiles, -1)
-    return (layer.series.reshape(-1, tiles) @ weights).reshape(runs, steps, -1, len(filters))
+            solved = np.linalg.solve(covariance, shapes)
+            fingerprints = (solved / (solved * shapes).sum(axis=0)).astype(np.float32)
+        weights = np.stack([layer.patches.means, fingerprints], axis=-1).reshape(tiles, -1)
+        series[:, level] = along_last(own, weights).reshape(runs, steps, -1, 2)
+    return series
 
 
-def views(layer: Layer, series: np.ndarray, months: np.ndarray | None) -> Iterator[View]:
-    """Views of a layer's mean and variance, other than those of single cells and single steps."""
-    runs, steps, _, filters = series.shape
+def views(layer: Layer, series: np.ndarray, months: np.ndarray | None) -> Iterator[tuple[str, np.ndarray]]:
+    """Named (run, level, ...) views of a layer's mean and variance, other than by single cells and steps."""
+    runs, levels, steps, _, filters = series.shape
     patches = layer.patches
     broad = patches.widest(30)
-
-    def view(name: str, features: np.ndarray, weight: float = 1.0) -> View:
-        return View(name, standardise(features.reshape(runs, -1)), weight)
-
-    mean = series.mean(axis=1) * layer.mean.any()
-    yield view("domain mean", mean[:, 0, 0], TIME_MEAN_WEIGHT)
-    yield view("broad mean", mean[:, :broad], TIME_MEAN_WEIGHT)
-    yield view("patch mean", mean[..., -1], TIME_MEAN_WEIGHT)
-    variance = series.var(axis=1)
-    typical_variance = float(variance[:, :broad].mean())
+    mean = series.mean(axis=2) * layer.mean.any(axis=(0, 2))[:, None, None]
+    yield "domain mean", mean[:, :, 0, 0]
+    yield "broad mean", mean[:, :, :broad]
+    yield "patch mean", mean[..., -1]
+    local = along_last(patches.tile_means(log_variance(layer.variance)), patches.means)
+    yield "local variance", local
+    if steps == 1:
+        return
+    variance = series.var(axis=2)
+    typical_variance = variance[:, :, :broad].mean(axis=(0, 2, 3))
     for name, weights in _time_filters(steps, months):
-        kept = series[:, :, : patches.widest(FEATURES_PER_VIEW // (len(weights) * filters))]
-        filtered = weights.astype(np.float32) @ kept.reshape(runs, steps, -1)
-        if not only_rounding(filtered, typical_variance * np.square(weights[0]).sum()):
-            yield view(name, filtered)
-
-    local = log_variance(layer.variance) @ patches.to_tiles.T @ patches.means
-    yield view("local variance", local)
+        kept = series[:, :, :, : patches.widest(FEATURES_PER_VIEW // (len(weights) * filters))]
+        filtered = (weights.astype(np.float32) @ kept.reshape(runs, levels, steps, -1)).reshape(
+            runs, levels, -1
+        )
+        if not (removed := only_rounding(filtered, typical_variance * np.square(weights[0]).sum())).all():
+            yield name, filtered[:, ~removed]
     if steps >= MIN_STEPS_FOR_VARIANCE:
-        variance = log_variance(variance.reshape(runs, -1)).reshape(mean.shape)
-        yield view("patch variance", variance)
-        unexplained = variance[:, -patches.area.size :, -1] @ patches.means
-        yield view("unexplained variance", unexplained)
-        yield view("domain variance", np.column_stack([local[:, 0], unexplained[:, 0]]))
+        variance = log_variance(variance)
+        yield "patch variance", variance
+        unexplained = along_last(variance[:, :, -patches.area.size :, -1], patches.means)
+        yield "unexplained variance", unexplained
+        yield "domain variance", np.stack([local[..., 0], unexplained[..., 0]], axis=-1)
 
 
 def block_means(steps: int, blocks: int) -> np.ndarray:
@@ -189,8 +182,7 @@ def block_means(steps: int, blocks: int) -> np.ndarray:
 
 
 def _time_filters(steps: int, months: np.ndarray | None) -> Iterator[tuple[str, np.ndarray]]:
-    if steps > 1:
-        yield "trend", np.linspace(-1, 1, steps)[None]
+    yield "trend", np.linspace(-1, 1, steps)[None]
     blocks = 3
     while 2 * blocks <= steps:
         yield f"{blocks} periods", block_means(steps, blocks)

@@ -6,10 +6,9 @@ A labelling is a boolean row that is true for the runs called "test". Row 0 is a
 import math
 
 import numpy as np
-from scipy import sparse
 
-SCAN_BLOCK = 512  # features scored at a time, so that the scores of all labellings stay in cache
-RUNS_PER_TEST_FOR_SPARSE = 24  # beyond this, adding the test runs' rows beats a product with all rows
+SCAN_BLOCK = 64  # features scored at a time, so that the scores of all labellings stay in cache
+RUNS_PER_TEST_TO_ADD_ROWS = 24  # beyond this, adding the test runs' rows beats a product with all rows
 TIE_TOLERANCE = 1e-5  # statistics that differ by single-precision rounding are ties
 
 
@@ -42,35 +41,41 @@ class Contrasts:
     def __init__(self, labellings: np.ndarray) -> None:
         self.is_test, self.count = labellings[0], len(labellings)
         centred = labellings - self.is_test.mean()
-        scale = np.float32(1 / np.linalg.norm(centred[0]))
-        self.real = centred[0].astype(np.float32) * scale
-        # The features are centred, so the labels need not be.
-        is_sparse = self.is_test.size > RUNS_PER_TEST_FOR_SPARSE * self.is_test.sum()
-        self._matrix = (
-            sparse.csr_array(labellings * scale) if is_sparse else centred.astype(np.float32) * scale
-        )
+        self._scale = np.float32(1 / np.linalg.norm(centred[0]))
+        self.real = centred[0].astype(np.float32) * self._scale
+        self._adds_rows = self.is_test.size > RUNS_PER_TEST_TO_ADD_ROWS * self.is_test.sum()
+        if self._adds_rows:
+            self._test_rows = np.nonzero(labellings)[1].reshape(self.count, -1).T.copy()
+        else:
+            self._matrix = centred.astype(np.float32) * self._scale
 
     def __matmul__(self, features: np.ndarray) -> np.ndarray:
-        return self._matrix @ features
+        if not self._adds_rows:
+            return self._matrix @ features
+        # The features are centred, so the labels need not be.
+        features = features * self._scale
+        scores = features.take(self._test_rows[0], axis=0)
+        for rows in self._test_rows[1:]:
+            scores += features.take(rows, axis=0)
+        return scores
 
     def strongest(self, features: np.ndarray) -> np.ndarray:
         """For each labelling, the largest absolute correlation that any one feature has with it."""
-        strongest = np.zeros(self.count, np.float32)
-        for start in range(0, features.shape[1], SCAN_BLOCK):
-            scores = self @ features[:, start : start + SCAN_BLOCK]
-            rows = np.arange(0, scores.size, scores.shape[1])
-            np.maximum(
-                strongest, np.maximum.reduceat(np.abs(scores, out=scores).ravel(), rows), out=strongest
-            )
-        return strongest
+        strongest = abs(self @ features[:, :SCAN_BLOCK])
+        for start in range(SCAN_BLOCK, features.shape[1], SCAN_BLOCK):
+            # The last block overlaps the one before, so that all are of one width.
+            scores = self @ features[:, : start + SCAN_BLOCK][:, -SCAN_BLOCK:]
+            np.maximum(strongest, np.abs(scores, out=scores), out=strongest)
+        return strongest.T.copy().max(axis=0, initial=0)
 
 
 def standardise(features: np.ndarray) -> np.ndarray:
-    """Centre each column of (run, feature) and scale it to a length just under one.
+    """Centre (run, level, ...) features, scale each to a length just under one, and flatten their own axes.
 
-    The floor keeps columns that hardly vary, such as the edge of the sea ice, from passing for signal.
+    The floor keeps those that hardly vary, such as the edge of the sea ice, from passing for signal.
     """
+    features = features.reshape(*features.shape[:2], -1)
     centred = features - features.mean(axis=0)
     squares = np.square(centred, dtype=float).sum(axis=0)
-    length = np.sqrt(squares + 1e-3 * squares.sum() / max(squares.size, 1))
-    return (centred / np.where(length > 0, length, 1)).astype(np.float32)
+    length = np.sqrt(squares + 1e-3 * squares.sum(axis=1, keepdims=True) / max(squares.shape[1], 1))
+    return (centred / np.where(length > 0, length, 1).astype(centred.dtype)).astype(np.float32, copy=False)

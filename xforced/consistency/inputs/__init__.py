@@ -1,1 +1,0 @@
-"""From files, objects and summaries to plain arrays of every run."""

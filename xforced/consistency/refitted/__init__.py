@@ -1,1 +1,0 @@
-"""The methods that are fitted anew for every relabelling."""

@@ -1,1 +1,0 @@
-"""The default test, on plain arrays."""
