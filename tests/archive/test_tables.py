@@ -83,7 +83,7 @@ def test_gaps_units_and_spaces(tmp_path):
     assert (ds.tas.units, ds.pr.units) == ("degC", "mm")
 
 
-@pytest.mark.parametrize("row", ["b,,", "b,NaN,NaN", ",,"])
+@pytest.mark.parametrize("row", ["b,,", "b,NaN,NaN", "b,***,***", ",,"])
 @pytest.mark.parametrize("place", range(3))
 def test_a_row_that_has_lost_its_values_is_kept(tmp_path, row, place):
     rows = ["a,1,2", "c,3,4"]
@@ -147,3 +147,23 @@ def test_a_daily_table_gives_a_daily_counterfactual(tmp_path, monkeypatch):
     found = pd.read_csv("lake_counterfactual.csv", parse_dates=["date"])
     assert list(found) == ["date", "level"] and (found["date"] == days).all()
     assert abs(found["level"][-3650:].mean() - level[:3650].mean()) < 0.25
+
+
+@pytest.mark.parametrize(
+    ("text", "variable", "units"),
+    [
+        ("Time,Anomaly (deg C),Lower (2.5%)\n1990-01,1,0\n1990-02,2,0", "Anomaly (deg C)", "deg C"),
+        ("STATIONS_ID;MESS_DATUM; TMK;eor\n 433;19900101; 1.0;eor\n 433;19900102; 2.0;eor", "TMK", None),
+        ("A place\nyyyy mm tmax af\n degC days days\n1990 1 1.0 3\n1990 2 2.0 ---", "tmax", None),
+        ("year,mm\n1990,1\n1991,2\n1992,", "MM", None),
+        (
+            '"NAME","DATE","KIND","TAVG"\n"OSLO, NO","1990","mean","1"\n"OSLO, NO","1991","mean","2"',
+            "tavg",
+            None,
+        ),
+        ("# year flow\n1.990e+03 1.0e+00\n1.991e+03 2.0e+00", "flow", None),
+    ],
+)
+def test_the_layouts_of_data_services(tmp_path, text, variable, units):
+    record = open_run(saved(tmp_path, text), variable)[variable]
+    assert record.values[:2].tolist() == [1, 2] and record.attrs.get("units") == units

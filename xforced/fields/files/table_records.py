@@ -3,6 +3,7 @@
 import calendar
 import re
 import warnings
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,12 @@ _ZONE = r"(?<=\d:\d\d) ?(Z|UTC|[+-]\d\d:?\d\d)$"
 
 def open_table(path: Path, variable: str | None = None) -> xr.Dataset:
     """Read a file with `read_table` and `as_record`."""
+    stat = path.stat()
+    return _opened(path, variable, stat.st_mtime_ns, stat.st_size).copy(deep=True)
+
+
+@lru_cache(maxsize=2)  # a command opens a record and its driver twice: for the header, then for the values
+def _opened(path: Path, variable: str | None, *_version: int) -> xr.Dataset:
     table = read_table(path)
     try:
         return as_record(table, variable)
@@ -54,6 +61,8 @@ def as_record(table: pd.DataFrame, variable: str | None = None) -> xr.Dataset:
         if found := _WITH_UNITS.fullmatch(label):
             name = label if found["name"] in table else found["name"]
             table, units[name] = table.rename(columns={label: name}), found["units"]
+            if label == variable:
+                table, units[label] = table.rename(columns={name: label}), units[name]
     roles = _roles(table)
     labels = table[list(roles.values())].set_axis(list(roles), axis=1)
     labels = labels.astype(dict.fromkeys(labels.select_dtypes("number"), float))
@@ -75,13 +84,13 @@ def as_record(table: pd.DataFrame, variable: str | None = None) -> xr.Dataset:
     index = [_times(labels)]
     if "station" in labels:
         _require_filled(labels["station"], "station")
-        stations = labels["station"].map(lambda id: id if isinstance(id, str) else f"{id:.15g}")
+        stations = labels["station"].map({name: _as_text(name) for name in labels["station"].unique()})
         index += [pd.Index(stations, name="station")] if stations.nunique() > 1 else []
     values.index = pd.MultiIndex.from_arrays(index) if len(index) > 1 else index[0]
     if (repeated := values.index.duplicated()).any():
         raise InputError(
-            f"Line {labels.index[repeated.argmax()]} has the date of an earlier one. Remove one or, if they "
-            "are of different places, name those in a column called station."
+            f"Line {labels.index[repeated.argmax()]} has the date of an earlier one. Remove one, or tell "
+            "them apart with a column called month, day, hour or station."
         )
     ds = values.sort_index().to_xarray()
     shared = labels["units"].dropna().unique() if "units" in labels else []
@@ -93,12 +102,19 @@ def as_record(table: pd.DataFrame, variable: str | None = None) -> xr.Dataset:
     return _with_positions(ds, labels, index[1:])
 
 
+def _as_text(station: object) -> str:
+    return f"{station:.15g}" if isinstance(station, float) else str(station)
+
+
 def _roles(table: pd.DataFrame) -> dict[str, str]:
     """The column that gives each part of the date and each label."""
     roles = {}
     for role, pattern in (TIME_NAMES | _LABELS).items():
-        if names := [name for name in table if re.fullmatch(pattern, name, re.IGNORECASE)]:
-            roles[role] = names[0]
+        names = [name for name in table if re.fullmatch(pattern, name, re.IGNORECASE)]
+        if filled := [name for name in names if table[name].notna().any()]:
+            roles[role] = filled[0]
+    if roles.get("month", "").lower() == "mm" and roles.get("year", "").lower() != "yyyy":  # millimetres
+        del roles["month"]
     if not roles.keys() & {"date", "year"}:
         first = table.iloc[:, 0]
         if not _are_dates(first) or (first.dtype.kind == "f" and not first.is_monotonic_increasing):
@@ -149,8 +165,8 @@ def _dates(cells: pd.Series) -> pd.Index:
             )
         cells, forms = cells.map("{:.0f}".format), [form]
     else:
-        cells = cells.astype("str").str.replace(
-            re.compile(_ZONE), "", regex=True
+        cells = (
+            cells.astype("str").astype("category").str.replace(re.compile(_ZONE), "", regex=True)
         )  # days are those of the place itself
         forms = _forms(cells.iloc[0], cells.index[0])
     readings = {form: pd.to_datetime(cells, format=form, errors="coerce") for form in forms}

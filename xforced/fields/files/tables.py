@@ -17,7 +17,7 @@ MAX_TABLE_BYTES = 100_000_000  # arbitrary: a table takes some twenty times its 
 TIME_NAMES = {
     "date": r"date|time|date_?time|time_?stamp|valid_time|(mess_)?datum|fecha",
     "year": r"years?|yr|yyyy|jahr|ann[ée]e|año",
-    "month": r"month|mon|mo|monat|mois|mes",
+    "month": r"month|mon|mo|mm|monat|mois|mes",
     "day": r"day|dy|dd|tag|jour|día",
     "hour": r"hour|hr|hh",
 }
@@ -27,6 +27,7 @@ _SEPARATORS = ("\t", ";", ",", "|")  # semicolons before commas, which may then 
 _LAYOUT_LINES = 1000  # arbitrary: enough for the rows to outnumber any title
 _GAP = re.compile(r"|n/?a|#n/a|<na>|-?nan|null|none|missing|m|\*+|-+|\.|\?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|std):?", re.IGNORECASE)
+_NOTE = re.compile(rf"#([#\s].*)?|{_SUMMARY.pattern}", re.IGNORECASE)
 _DATE = re.compile(r"\d+[-/.]\d+([-/.]\d.*)?")
 _THOUSANDS = {".": ",", ",": "."}
 _NUMBER = {
@@ -63,12 +64,13 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
         body, left_out = _without_notes(body, names)
         if separator == _SPACES:
             _require_full_rows(body)
+            units = units if sum(map(bool, units)) == sum(map(bool, names)) else []  # or whose are they?
         table = _typed(_named(body, names))
     except InputError as error:
         raise InputError(f"{path.name} cannot be read as a table. {error}") from None
     table.attrs = {
-        "units": {name: unit for name, unit in zip(names, units, strict=False) if not _GAP.fullmatch(unit)},
-        "blank": body.index[(body == "").all(axis=1)].tolist(),
+        "units": {name: unit for name, unit in zip(names, units, strict=False) if unit.strip("-")},
+        "blank": body.index[(body.to_numpy() == "").all(axis=1)].tolist(),
         "left_out": left_out,
     }
     return table
@@ -111,10 +113,12 @@ def _cells(path: Path) -> tuple[pd.DataFrame, str]:
             na_filter=False,
             skipinitialspace=True,
             skip_blank_lines=False,
-        ).set_axis(list(filled))
+        )
     except ValueError, csv.Error:
         raise InputError("Its quotation marks do not pair up within each line. Save it as CSV.") from None
-    return cells.map(str.strip), separator
+    codes, distinct = pd.factorize(cells.to_numpy().ravel())
+    stripped = np.array([cell.strip() for cell in distinct], object)[codes].reshape(cells.shape)
+    return pd.DataFrame(stripped, list(filled), dtype=object, copy=False), separator
 
 
 def _is_value(cell: str) -> bool:
@@ -150,25 +154,25 @@ def _split_header(cells: pd.DataFrame) -> tuple[list[str], list[str], pd.DataFra
         return dated, named, not any(row[width:]), not is_comment[index], int(words[index, :width].sum())
 
     header = max(range(start), key=likeness)
-    # A line between the names and the first sound row is a faulty row if it holds any value.
-    start = next(index for index in range(header + 1, start + 1) if values[index].any())
-    units = rows[header + 1] if header + 1 < start and not values[header + 1].any() else []
-    is_gaps = all(cell.casefold() in ("", "nan", "na") for cell in units[1:])
-    return rows[header], [] if is_gaps else units, cells.iloc[header + 1 if is_gaps else start :]
+    below = rows[header + 1] if header + 1 < start and not values[header + 1].any() else []
+    # Metres and "no unit" look like marks of a gap.
+    has_units = any(cell in ("m", "-") or _is_word(cell) for cell in below[1:])
+    return rows[header], below if has_units else [], cells.iloc[header + 1 + has_units :]
 
 
 def _without_notes(body: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, list[int]]:
     """Drop totals, comments, repeated names, and the text below the last row."""
     rows = body.to_numpy()
-    notes = body[0].str.match(r"#(#|\s|$)") | body[0].str.fullmatch(_SUMMARY)
+    notes = body[0].isin([cell for cell in body[0].unique() if _NOTE.fullmatch(cell)])
     notes |= (rows == np.array(names, object)).all(axis=1)
-    is_labelled = _is_word(rows[0, 0])  # then a lone word is a row that has lost its values
+    is_label = np.array([*map(_is_word, rows[notes.to_numpy().argmin()])])
     for index in reversed(range(len(rows))):
         row = rows[index]
         if notes.iloc[index] or not any(row):
             continue
-        is_text = not is_labelled and _is_word(row[0]) and not any(map(_is_value, row))
-        is_total = any(map(_SUMMARY.fullmatch, row)) and not _is_value(row[0])
+        # Where rows have labels, a lone word is a row that has lost its values.
+        is_text = not is_label[0] and _is_word(row[0]) and not any(map(_is_value, row))
+        is_total = any(map(_SUMMARY.fullmatch, row[~is_label]))
         if not (is_text or is_total):
             break
         notes.iloc[index] = True
