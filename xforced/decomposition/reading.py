@@ -19,7 +19,7 @@ from xforced.fields.time.selection import select
 from xforced.fields.time.steps import MONTH, SeasonLike, TimeStep
 from xforced.fields.values.possible import SHARE_UNITS
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
-from xforced.fields.values.units import parse_units, per
+from xforced.fields.values.units import per
 
 MAX_YEARS = 5000
 MAX_VALUES = 1_200_000_000
@@ -72,19 +72,20 @@ class Reading:
     @cached_property
     def screen(self) -> Screen:
         """The check of the annual values."""
-        field, quantity = self.field, self.quantity
+        field, grid, quantity = self.field, self.field.grid, self.quantity
         is_temperature, is_rain = quantity.name == SURFACE_TEMPERATURE, quantity.name == "precipitation"
         is_assumed = is_rain and field.is_total and "sum" not in str(field.data.attrs.get("cell_methods"))
         is_assumed = is_assumed and self.time.step == "year" and not self.step.is_season
         return Screen(
             self.years,
-            field.grid,
+            grid,
             math.prod(field.data.sizes[dim] for dim in field.record_dims),
-            conversion_factor(quantity.units, "K") if is_temperature else None,
-            is_rain,
-            not is_rain and quantity.units.lower() in ("", *SHARE_UNITS),
-            1000 * parse_units(field.data.attrs["units"])[2] if is_assumed else None,
-            _names(field.data, field.grid.dims).values.ravel() if field.grid.kind == "stations" else None,
+            is_annual=self.time.step == "year",
+            kelvins=conversion_factor(quantity.units, "K") if is_temperature else None,
+            is_precipitation=is_rain,
+            may_be_share=not is_rain and quantity.units.lower() in ("", *SHARE_UNITS),
+            millimetres=conversion_factor(quantity.units, "mm/year") if is_assumed else None,
+            places=_names(field.data, grid.dims).values.ravel() if grid.kind == "stations" else None,
         )
 
     def operands(self) -> dict[str, Operand]:

@@ -17,10 +17,11 @@ CONSTANT = 1e-3
 # In kelvins. Annual means change by about 0.7 K rms from one year to the next, and a Siberian winter by 4 K.
 _ALWAYS_POSSIBLE, _NEVER_POSSIBLE = 8.0, 20.0
 _PART_YEAR = 2.0
+_LEAST_STEP = 0.5  # a model's global mean steps by up to this much
 _LARGEST_IN_ONE_CELL = 30.0
-# Steps, in a series' usual changes from year to year. Arbitrary, but no real record in the tests is refused.
-_SUSPECT_STEP, _RESCALED_STEP, _IMPOSSIBLE_STEP = 2.0, 4.0, 25.0
-_LASTING_FACTOR, _ONE_YEAR_FACTOR = 5.0, 100.0  # the least that units differ by is 10
+# Steps, in a series' usual changes from year to year. Chosen on random series and the training runs.
+_SUSPECT_STEP, _RESCALED_STEP, _IMPOSSIBLE_STEP = 1.8, 3.0, 25.0
+_LASTING_FACTOR, _ONE_YEAR_FACTOR = 4.0, 100.0  # the least that units differ by is 10
 _WET_MARGIN = 1.25  # standard deviations from zero to a wet gauge's driest year; arbitrary
 _LEAST_ANNUAL_MM = 20.0  # more than a day's mean rain almost anywhere, and less than a year's
 _SAMPLED_CELLS, _SAMPLED_SERIES, _MOST_NAMED = 4096, 128, 25  # arbitrary
@@ -39,6 +40,7 @@ class Screen:
         years: Those of the anomalies.
         grid: Their grid.
         count: How many records the whole field has.
+        is_annual: Whether the input came as a value a year, so that its ends may be part-years.
         kelvins: The size of the unit, for a surface temperature.
         is_precipitation: Whether it is that.
         may_be_share: Whether its units allow a fraction or percentage, such as of sea ice, which does jump.
@@ -50,6 +52,7 @@ class Screen:
     years: np.ndarray
     grid: Grid
     count: int
+    is_annual: bool = False
     kelvins: float | None = None
     is_precipitation: bool = False
     may_be_share: bool = False
@@ -104,14 +107,21 @@ class Screen:
                 f"has data in only {counts[column]} years, and telling forced change from variability takes "
                 f"at least {MIN_YEARS}. Use a longer record, or leave this one out."
             )
+        least = _LEAST_STEP / self.kelvins if self.kelvins else 0
         steps = {
             column: f"steps abruptly in {year}, as a station does when it is moved. Unless that is real, "
             "use a homogenised record: the step will be taken in part for forced change."
-            for column, year in _steps(series, self.years, 5, _SUSPECT_STEP).items()
+            for column, year in _steps(series, self.years, 5, _SUSPECT_STEP, least).items()
             if column not in faults
         }
-        if steps:
-            self._warn(self._told(steps, names))
+        ends = {
+            column: f"is far out in {year}, at its end. If that is only part of a year, leave it out or pass "
+            "the monthly record."
+            for column, year in (_odd_ends(series, self.years, least) if self.is_annual else {}).items()
+            if column not in faults
+        }
+        for doubts in filter(None, (steps, ends)):
+            self._warn(self._told(doubts, names))
         return faults
 
     def _map_faults(self, record: np.ndarray, levels: np.ndarray | None) -> dict[int, str]:
@@ -189,11 +199,24 @@ def _steps(
     before, after = slice(None, -width - 1), slice(width + 1, None)
     parted = np.maximum(lows[after] - highs[before], lows[before] - highs[after])
     scale = np.maximum(usual, np.maximum((highs - lows)[before], (highs - lows)[after]) / 2)
+    # The longer a gap, the further the climate may have moved in it.
+    scale = scale * np.sqrt(abs(years[width + 1 :][: len(parted)] - years[width - 1 :][: len(parted)]) / 2)
     parted = np.where((parted > np.maximum(times_usual * scale, least)) & (usual > 0), parted, 0)
     found = {}
     for column in np.flatnonzero(parted.any(axis=0)):
         middle = parted[:, column].argmax() + width
         found[int(column)] = int(years[middle + changes[middle - 1 : middle + 1, column].argmax(), column])
+    return found
+
+
+def _odd_ends(series: np.ndarray, years: np.ndarray, least: float) -> dict[int, int]:
+    """The first or last year of each column, if it lies far outside the ten beside it."""
+    usual, found = 1.48 * _quantile(np.abs(np.diff(series, axis=0))), {}
+    for direction in (1, -1):
+        values, own = _packed(series[::direction], years[::direction])
+        beyond = np.maximum(values[0] - values[1:11].max(axis=0), values[1:11].min(axis=0) - values[0])
+        is_odd = (beyond > np.maximum(_SUSPECT_STEP * usual, 2 * least)) & (usual > 0)
+        found |= {int(column): int(own[0, column]) for column in np.flatnonzero(is_odd)}
     return found
 
 
@@ -207,7 +230,7 @@ def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> d
     below_zero = np.where((lowest < 0) & (_quantile(series, 0.2) > 0), series, np.nan)
     found = (
         _steps(below_zero, years, 1, _IMPOSSIBLE_STEP)
-        | _steps(logs, years, 1, _RESCALED_STEP, np.log(_ONE_YEAR_FACTOR))
+        | _steps(logs, years, 1, _IMPOSSIBLE_STEP / 2, np.log(_ONE_YEAR_FACTOR))
         | _steps(series, years, 3, _IMPOSSIBLE_STEP)
         | _steps(logs, years, 3, _RESCALED_STEP, np.log(_LASTING_FACTOR))
     )

@@ -4,6 +4,7 @@ A value is a gap if it lies outside the declared range or what its quantity can 
 or if it stands far out from the rest of the record and is a customary mark or repeats exactly.
 """
 
+import math
 import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -32,7 +33,7 @@ _CUSTOMARY = np.sort([*_NINES, *_LIMITS_OF_TYPES, -9.99, -9.9, -9.99e8])
 _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE = 0.5, 4.0
 _WETTEST_MM = 300.0  # 99.9 or 255 may be a real downpour
 _LEAST_DEGREES = 10.0  # water under ice repeats its freezing point, a few degrees from the rest
-_SAMPLE, _FEWEST_DISTINCT, _MOST_MARKS, _FEWEST_CELLS = 512, 10, 8, 30  # arbitrary
+_GLANCE, _SAMPLE, _FEWEST_DISTINCT, _MOST_MARKS, _FEWEST_CELLS = 48, 512, 10, 8, 30  # arbitrary
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,11 @@ class Possible:
         # Marks are the extremes, so each round takes off the outermost.
         for _ in range(_MOST_MARKS):
             columns = self._columns(values)
-            lows, highs = np.fmin.reduce(columns).astype(float), np.fmax.reduce(columns).astype(float)
-            if (lows < self.low).any() or (highs > self.high).any():
+            ends = np.array([np.fmin.reduce(columns), np.fmax.reduce(columns)], float)
+            if (ends[0] < self.low).any() or (ends[1] > self.high).any():
                 self._note(f"values outside {self.low:.3g} to {self.high:.3g}")
                 wrong = (columns < np.float64(self.low)) | (columns > np.float64(self.high))
-            elif self.kind and (marks := self._marks(columns, lows, highs)) is not None:
+            elif self.kind and (marks := self._marks(columns, ends)) is not None:
                 self._note(*(f"{mark:g}" for mark in np.unique(marks[~np.isnan(marks)])))
                 wrong = (columns == marks[0]) | (columns == marks[1])
             else:
@@ -87,7 +88,7 @@ class Possible:
 
     def _may_hold_blank(self, values: np.ndarray) -> bool:
         """A look at one row of each map, which spares most records a pass over them all."""
-        if np.prod([values.shape[axis] for axis in self.map_axes]) < _FEWEST_CELLS:
+        if math.prod(values.shape[axis] for axis in self.map_axes) < _FEWEST_CELLS:
             return False
         row = values.take([values.shape[self.map_axes[0]] // 2], self.map_axes[0])
         blank = ~(np.abs(row) > 0).any(axis=self.map_axes, keepdims=True)
@@ -95,7 +96,7 @@ class Possible:
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
         if self.series_axis is None:
-            return values.ravel(order="K")[:, None] if values.flags.c_contiguous else values.reshape(-1, 1)
+            return values.reshape(-1, 1)
         return np.moveaxis(values, self.series_axis, 0).reshape(values.shape[self.series_axis], -1)
 
     def _shaped(self, columns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -103,10 +104,27 @@ class Possible:
             return columns.reshape(shape)
         return np.moveaxis(columns.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
 
-    def _marks(self, columns: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray | None:
+    def _marks(self, columns: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
         """Each column's extremes (2, column) where they are marks, and otherwise NaN. None if none is."""
-        ends = np.stack([lows, highs])
-        sample = columns[_sampled(len(columns))].astype(float)
+        # A glance at a few values clears most columns.
+        glance = columns[_sampled(len(columns), _GLANCE)]
+        glance = np.where((glance == ends[0]) | (glance == ends[1]), np.nan, glance)
+        spread = np.fmax.reduce(glance) - np.fmin.reduce(glance)
+        is_suspect = ~(ends[1] - ends[0] <= (1 + _REPEATED_DISTANCE) * spread) & ~np.isnan(ends[0])
+        is_suspect |= _is_among(ends, np.sort([*_CUSTOMARY, *self.flags]) if self.flags else _CUSTOMARY).any(
+            axis=0
+        )
+        is_suspect |= ends[0] < 0 if self.kind == "precipitation" else (ends[0] == 0) & (ends[1] > 100)
+        if not is_suspect.any():
+            return None
+        is_mark = np.zeros(ends.shape, bool)
+        chosen = slice(None) if is_suspect.all() else is_suspect
+        is_mark[:, chosen] = self._are_marks(columns[:, chosen], ends[:, chosen])
+        return np.where(is_mark, ends, np.nan) if is_mark.any() else None
+
+    def _are_marks(self, columns: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        lows, highs = ends
+        sample = columns[_sampled(len(columns), _SAMPLE)].astype(float)
         sample[(sample == lows) | (sample == highs) | _is_among(sample, _CUSTOMARY)] = np.nan
         least, most = np.fmin.reduce(sample), np.fmax.reduce(sample)
         distance, spread = np.stack([least - lows, highs - most]), most - least
@@ -117,27 +135,28 @@ class Possible:
         needed = np.where(is_customary, _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE) * spread
         if self.kind == "temperature":
             needed = np.maximum(needed, _LEAST_DEGREES)
-        is_far = (distance > needed) & ~self._is_natural(ends, is_customary)
+        is_natural = self._is_natural(ends, is_customary)
+        is_far = (distance > needed) & ~is_natural
         # An amount is never negative, however large its range.
-        is_far[0] |= (
-            is_negative := (self.kind != "temperature")
-            & (least >= 0)
-            & (is_customary[0] | (self.kind == "precipitation") & (lows % 1 == 0))
-            & (lows < 0)
-        )
+        is_negative = (lows < 0) & (least >= 0) & (self.kind != "temperature")
+        is_negative &= is_customary[0] | ((lows % 1 == 0) & (self.kind == "precipitation"))
+        is_far[0] |= is_negative
         needed[0] = np.where(is_negative, -lows, needed[0])
+        # Once is enough for a mark that no count would hit by chance.
+        may_be_lone = is_customary & ~np.isin(ends, [99, 255])
+        may_be_lone[0] |= is_negative
 
-        is_mark = is_customary & (np.abs(ends) > 90) & np.isnan(spread)  # nothing else is there
+        is_mark = is_customary & (np.abs(ends) > 90) & np.isnan(spread) & ~is_natural  # nothing else is there
         is_mark |= _is_among(ends, np.sort(self.flags)) if self.flags else False
         for side, column in np.argwhere(is_far & ~is_mark):
             values, end = columns[:, column], ends[side, column]
             near = values[np.abs(values - end) < needed[side, column]].astype(float)
             is_mark[side, column] = (
                 _is_among(near[near != end], _CUSTOMARY).all()
-                and (is_customary[side, column] or (side == 0 and is_negative[column]) or len(near) > 1)
+                and (may_be_lone[side, column] or len(near) > 1)
                 and (is_customary[side, column] or len(np.unique(sample[:, column])) > _FEWEST_DISTINCT)
             )
-        return np.where(is_mark, ends, np.nan) if is_mark.any() else None
+        return is_mark
 
     def _is_natural(self, ends: np.ndarray, is_customary: np.ndarray) -> np.ndarray:
         """Extremes that are real however far out they lie: a drought, a flood or an ice edge."""
@@ -208,9 +227,9 @@ def _is_among(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def _sampled(count: int) -> np.ndarray | slice:
+def _sampled(count: int, size: int) -> np.ndarray | slice:
     """Random rows, since a stride could fall in one season."""
-    return slice(None) if count <= _SAMPLE else np.random.default_rng(0).integers(count, size=_SAMPLE)
+    return slice(None) if count <= size else np.random.default_rng(0).integers(count, size=size)
 
 
 def valid_range(data: xr.DataArray | xr.Variable) -> tuple[float, float]:
