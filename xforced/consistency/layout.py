@@ -173,7 +173,7 @@ class Layout:
             return self.shape[1] == other.shape[1]
         if _same_labels(self._values(self.time), other._values(other.time)):
             return True
-        ours, theirs = (read_time(layout.labels, layout.time, layout.name) for layout in (self, other))
+        ours, theirs = (read_time(layout.labels, layout.time) for layout in (self, other))
         if ours.step == theirs.step and ours.step in ("year", "month"):
             return np.array_equal(ours.slots, theirs.slots)
         return np.allclose(ours.positions, theirs.positions, rtol=0, atol=1e-4)

@@ -1,6 +1,5 @@
 """What the CF conventions ask of a result's axes and units."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,12 @@ import xarray as xr
 
 from xforced.fields import Field
 from xforced.fields.axes import Horizontal, find_horizontal, holds_dates
+from xforced.fields.metadata import cell_methods
 from xforced.fields.time.dates import dates_at
 from xforced.fields.time.steps import TimeStep
 from xforced.fields.time.timeaxis import TimeAxis, with_stamp_note
 from xforced.fields.values.units import parse_units
 
-_CELL_METHOD = r"((?:\w+: ?)+)([^:]+?)(?= \w+:|$)"
 _POSITION_UNITS: dict[Horizontal, str] = {"latitude": "degrees_north", "longitude": "degrees_east"}
 
 
@@ -21,20 +20,7 @@ def variable_attrs(attrs: dict[Any, Any], time: TimeAxis) -> dict[Any, Any]:
     """Units that UDUNITS reads as meant ("C" is a coulomb, and "mb" a millibarn), and the mean over time."""
     usual, kind, _ = parse_units(attrs.get("units", ""))
     spelled = {"units": usual} if kind in ("temperature", "pressure") else {}
-    return attrs | spelled | {"cell_methods": _cell_methods(str(attrs.get("cell_methods", "")), time.dim)}
-
-
-def _cell_methods(given: str, time: str) -> str:
-    """The input's method over area, then ours over time."""
-    plain = " ".join(re.sub(r"\(.*?\)", "", given).split())
-    entries = [(names.replace(":", "").split(), how) for names, how in re.findall(_CELL_METHOD, plain)]
-    over_area = [f"area: {how}" for names, how in entries if "area" in names]
-    over_time = [how for names, how in entries if {"time", time} & set(names)]
-    if over_time[-1:] == ["sum"]:
-        return " ".join([*over_area[:1], f"{time}: sum"])
-    # A mean of daily maxima, say, has no form in CF but a comment.
-    is_plain = not over_time or over_time[0].split()[0] in ("mean", "point")
-    return " ".join([*over_area[:1], f"{time}: mean" if is_plain else f"{time}: mean (of {over_time[0]})"])
+    return attrs | spelled | {"cell_methods": cell_methods(attrs, time.dim)}
 
 
 def with_named_axes(result: xr.Dataset, field: Field) -> xr.Dataset:

@@ -1,15 +1,14 @@
 """All knowledge of CF conventions: axes, time, anomalies, grids, regridding and quantities."""
 
+from xforced.fields.anomalies import anomalies, anomaly, reference_years
 from xforced.fields.axes import is_member_dim
 from xforced.fields.field import Field, find_member_dim, read_field, read_record
 from xforced.fields.files.joining import join_pieces
-from xforced.fields.files.runs import expand_paths, open_run
+from xforced.fields.files.runs import open_run
 from xforced.fields.metadata import with_history
-from xforced.fields.operations.anomalies import anomalies, anomaly, reference_years
-from xforced.fields.operations.regridding import regrid
+from xforced.fields.regridding import regrid
 from xforced.fields.space.grid import Grid
-from xforced.fields.space.weight_matrices import weights
-from xforced.fields.space.weighted_means import apply_weights
+from xforced.fields.space.weight_matrices import apply_weights, weights
 from xforced.fields.time.timeaxis import TimeAxis
 from xforced.fields.values.quantity import Quantity, identify_quantity
 from xforced.fields.values.units import conversion_factor
@@ -23,7 +22,6 @@ __all__ = [
     "anomaly",
     "apply_weights",
     "conversion_factor",
-    "expand_paths",
     "find_member_dim",
     "identify_quantity",
     "is_member_dim",

@@ -117,21 +117,6 @@ def _within(path: Path, suffixes: Collection[str] | None) -> list[Path]:
     return [found for child in wanted for found in _within(child, suffixes)]
 
 
-def expand_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    """The distinct files and stores that paths or glob patterns name."""
-    found = []
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        pattern = Path(given).expanduser()
-        globbed = glob.iglob(str(pattern), recursive=True)  # noqa: PTH207
-        matches = [pattern] if pattern.exists() else sorted(map(Path, globbed))
-        if not matches:
-            raise FileNotFoundError(f"No file matches {pattern}")
-        found += [match.resolve() for match in matches]
-    if not found:
-        raise InputError("No files were given. Pass at least one path.")
-    return list(dict.fromkeys(found))
-
-
 def _open(path: Path, variable: str | None) -> xr.Dataset:
     if is_table(path):
         return open_table(path, variable)

@@ -170,7 +170,7 @@ def _in_own_zone(values: xr.Variable, time: xr.Variable | None = None) -> xr.Var
     return xr.Variable(values.dims, load_labels(values) + ahead, values.attrs)
 
 
-def read_time(ds: xr.Dataset, name: Hashable, variable: Hashable = "") -> TimeAxis:
+def read_time(ds: xr.Dataset, name: Hashable) -> TimeAxis:
     """Interpret the coordinate `name`."""
     if name not in ds.coords or ds[name].size == 0:
         raise InputError(f"The dimension {name!r} has no dates. Assign dates or years to it as a coordinate.")

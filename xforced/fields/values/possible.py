@@ -67,10 +67,6 @@ class Possible:
         """The same array if all is well."""
         if values.size == 0 or self == ANYTHING or values.dtype == bool:
             return values
-        is_suspect = self.zero_is_blank and self._may_hold_blank(values)
-        if is_suspect and (blank := ~(np.abs(values) > 0).any(axis=self.map_axes, keepdims=True)).any():
-            self._note("maps of zeros")
-            values = np.where(blank, np.float32(np.nan), values)
         # Marks are the extremes, so each round takes off the outermost.
         for _ in range(_MOST_MARKS):
             columns = self._columns(values)
@@ -81,18 +77,25 @@ class Possible:
             elif self.kind and (marks := self._marks(columns, ends)) is not None:
                 self._note(*(f"{mark:g}" for mark in np.unique(marks[~np.isnan(marks)])))
                 wrong = (columns == marks[0]) | (columns == marks[1])
+            elif self.zero_is_blank and (ends[0] <= 0).any() and (blank := self._blank(values)) is not None:
+                self._note("maps of zeros")
+                wrong = self._columns(blank)
             else:
                 break
             values = np.where(self._shaped(wrong, values.shape), np.float32(np.nan), values)
         return values
 
-    def _may_hold_blank(self, values: np.ndarray) -> bool:
-        """A look at one row of each map, which spares most records a pass over them all."""
-        if math.prod(values.shape[axis] for axis in self.map_axes) < _FEWEST_CELLS:
-            return False
-        row = values.take([values.shape[self.map_axes[0]] // 2], self.map_axes[0])
-        blank = ~(np.abs(row) > 0).any(axis=self.map_axes, keepdims=True)
-        return bool(blank.any() and (blank & (values == 0)).any())
+    def _blank(self, values: np.ndarray) -> np.ndarray | None:
+        """Where maps hold nothing but zeros, if any does. One row of each clears most records."""
+        axes = self.map_axes
+        row = values.take([values.shape[axes[0]] // 2], axes[0])
+        if (
+            math.prod(values.shape[axis] for axis in axes) < _FEWEST_CELLS
+            or (abs(row) > 0).any(axis=axes).all()
+        ):
+            return None
+        blank = ~(np.abs(values) > 0).any(axis=axes, keepdims=True) & (values == 0)
+        return blank if blank.any() else None
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
         if self.series_axis is None:

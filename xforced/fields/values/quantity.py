@@ -9,6 +9,7 @@ import xarray as xr
 
 from xforced.errors import InputError
 from xforced.fields.axes import find_horizontal, is_vertical
+from xforced.fields.metadata import methods_over
 from xforced.fields.storage import load_labels
 from xforced.fields.values.units import parse_units
 
@@ -94,9 +95,8 @@ def identify_quantity(data: xr.DataArray) -> Quantity:
 
     is_known = any(re.fullmatch(patterns[0], standard) for patterns in _KNOWN.values())
     if standard and not is_known and standard not in _AT_ANY_LEVEL:
-        echoed = bool(long_name) and not (best and re.search(_KNOWN[best][2], long_name))
-        echoed = echoed and standard.split("_")[0] in long_name
-        if best is None or votes[best] < _STANDARD_NAME_VOTES + _LONG_NAME_VOTES * echoed:
+        is_echoed = standard.split("_")[0] in long_name
+        if best is None or votes[best] < _STANDARD_NAME_VOTES + _LONG_NAME_VOTES * is_echoed:
             return Quantity(standard, units)
     if best is None and named:
         return Quantity(f"{name or named[0]} in {units}", units)
@@ -171,7 +171,7 @@ def is_total(data: xr.DataArray, is_daily: bool) -> bool:
     Raises:
         InputError: If an amount of precipitation could as well be a mean of shorter totals.
     """
-    methods = re.findall(r"(?:time|year|date)\w*: *(?:\w+: *)*(\w+)", str(data.attrs.get("cell_methods", "")))
+    methods = [method.split()[0] for method in methods_over(data.attrs, "time", "year", "valid_time", "date")]
     units, kind, _ = parse_units(data.attrs.get("units", ""))
     if kind in ("rate", "temperature", "pressure") or re.search(r"(/|\b)(s|h|day|month|year)(-1)?$", units):
         return False

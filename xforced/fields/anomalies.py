@@ -1,6 +1,5 @@
 """Annual, seasonal and monthly anomalies of a labelled field."""
 
-import re
 import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -12,7 +11,7 @@ lazy import dask
 
 from xforced.errors import InputError
 from xforced.fields.field import Field, read_field, with_stated
-from xforced.fields.metadata import coords_without, inherited, with_history
+from xforced.fields.metadata import cell_methods, coords_without, inherited, with_history
 from xforced.fields.storage import (
     chunk_as_stored,
     empty_like,
@@ -113,7 +112,9 @@ def anomalies(
     dims = (time.dim, *(dim for dim in data.dims if dim != time.dim))
     attrs = _attrs(data, chosen.years[in_reference], step)
     if field.is_total:
-        attrs |= _total_attrs(attrs, time.dim, per_month)
+        attrs["cell_methods"] = cell_methods(attrs, time.dim, "mean" if per_month else "sum")
+        # As a rate, a month's total cannot be mistaken in a later mean over months.
+        attrs |= {"units": per(attrs.get("units", ""), "month")} if per_month else {}
     result = xr.Variable(dims, values, attrs).transpose(*field.data.dims)
     if result.chunks is None:
         result.data = np.ascontiguousarray(result.data)
@@ -232,13 +233,6 @@ class _TimeFirst:
     def __getitem__(self, steps: slice) -> np.ndarray:
         axis = self.variable.get_axis_num(self.dim)
         return np.moveaxis(self.screen(self.variable[{self.dim: steps}].values, axis), axis, 0)
-
-
-def _total_attrs(attrs: dict[Any, Any], time: str, per_month: bool) -> dict[str, str]:
-    """A month's total is given as a rate, so that no later mean over months can be mistaken for a sum."""
-    over_area = re.match(r"area: [^:]+?(?= \w+:|$)", str(attrs.get("cell_methods", "")))
-    methods = f"{over_area[0] if over_area else ''} {time}: {'mean' if per_month else 'sum'}".strip()
-    return {"cell_methods": methods} | ({"units": per(attrs.get("units", ""), "month")} if per_month else {})
 
 
 def _attrs(data: xr.DataArray, reference: np.ndarray, step: TimeStep) -> dict[Any, Any]:

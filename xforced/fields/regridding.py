@@ -16,8 +16,7 @@ from xforced.errors import InputError
 from xforced.fields.field import read_field
 from xforced.fields.metadata import coords_without, inherited, with_history
 from xforced.fields.space.grid import Grid, read_grid
-from xforced.fields.space.weight_matrices import AxisWeights, factors, weights
-from xforced.fields.space.weighted_means import apply_factors, apply_weights
+from xforced.fields.space.weight_matrices import AxisWeights, apply_factors, apply_weights, factors, weights
 from xforced.fields.storage import chunk_as_stored, evenly_chunked, on_disk, stored_as_series, useful_threads
 from xforced.fields.time.timeaxis import with_stamp_note
 from xforced.fields.values.possible import Possible, possible_values
