@@ -1,4 +1,4 @@
-"""A modelling centre's real ensembles and its scale, for docs/pycect.md.
+"""A modelling centre's real ensembles and its scale, for docs/consistency.md.
 
 XFORCED_DATA=... python -m benchmarks.centres [alarms] [scale]
 """
@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from benchmarks.pages import markdown, update_page
 from tests.consistency import histories
 from xforced.consistency import consistency_test, pycect
 
-PAGE = Path(__file__).parents[1] / "docs" / "pycect.md"
+PAGE = Path(__file__).parents[1] / "docs" / "consistency.md"
 TESTS, TRUSTED, NULL_TRIALS, TRIALS = 3, 350, 300, 50
 FAINT = ["derecho", "config_epssm_perturb_-2.0", "config_zd_perturb_-3.0"]
 NO_EFFECT = [
@@ -30,7 +29,14 @@ NO_EFFECT = [
     "derecho_nofma",
     "config_epssm_perturb_-3.0",
 ]
-SIZES = [(200, 108, 866, 3), (20, 4, 48_602, 30), (100, 4, 48_602, 30)]  # runs, variables, columns, levels
+SIZES = [(200, 108, 866, 3), (8, 45, 48_602, 30)]  # runs, variables, columns, levels
+READ = """
+import pathlib, sys, netCDF4
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    with netCDF4.Dataset(path) as file:
+        for variable in file.variables.values():
+            variable[:]
+"""
 
 
 def cases(folder: Path) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
@@ -69,29 +75,36 @@ def alarm_table() -> str:
 
 
 def timed(*arguments: object) -> str:
-    """The command's wall time, and the peak memory of its largest process."""
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, "-m", "xforced", *map(str, arguments)], stdout=subprocess.DEVNULL
-    )
+    """The CPU time and peak memory of Python with these arguments."""
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1)
-    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
 
 
 def scale_table() -> str:
-    rows = {}
-    for runs, *shape in SIZES:
+    columns = {}
+    for runs, variables, cells, levels in SIZES:
         with tempfile.TemporaryDirectory() as scratch:
-            trusted, test, summary = (Path(scratch, name) for name in ("trusted", "test", "summary.nc"))
-            histories.write(trusted, range(runs), *shape)
-            histories.write(test, range(runs, runs + TESTS), *shape)
-            rows["{} runs, {} variables, {:,} columns, {} levels".format(runs, *shape)] = {
-                "`summarise`": timed("summarise", trusted, "-o", summary, "--quiet"),
-                "Summary": f"{summary.stat().st_size / 1e6:.0f} MB",
-                "`check` of three runs": timed("check", "--trusted", summary, "--test", test, "--quiet"),
+            trusted, test, ours, theirs = (
+                Path(scratch, name) for name in ("trusted", "test", "a.nc", "b.nc")
+            )
+            histories.write(trusted, range(runs), variables, cells, levels)
+            histories.write(test, range(runs, runs + TESTS), variables, cells, levels)
+            noise = np.random.default_rng(0).normal(size=(TRUSTED, variables)) / np.sqrt(cells * levels)
+            histories.write_pycect_summary(theirs, pd.DataFrame(260 + 10 * np.pi + noise).add_prefix("V"))
+            summarise = ("-m", "xforced", "summarise", trusted, "--quiet", "--workers", 1, "-o", ours)
+            check = ("-m", "xforced", "check", "--quiet", "--test", test, "--trusted")
+            columns[f"{runs} runs, {variables} variables, {cells:,} columns, {levels} levels"] = {
+                "Reading the trusted runs with netCDF4": timed("-c", READ, trusted),
+                "`summarise`": timed(*summarise),
+                "Size of the summary": f"{ours.stat().st_size / 1e6:.0f} MB",
+                "Importing xarray": timed("-c", "import xarray"),
+                "Reading three test runs with netCDF4": timed("-c", READ, test),
+                "`check` against PyCECT's summary": timed(*check, theirs),
+                "`check` against ours, with maps": timed(*check, ours),
             }
-    return markdown(pd.DataFrame(rows).T, "History files")
+    return markdown(pd.DataFrame(columns), "")
 
 
 if __name__ == "__main__":

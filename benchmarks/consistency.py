@@ -198,15 +198,6 @@ def amplitude_rows(ensemble: xr.DataArray, ar6: xr.DataArray, rng: np.random.Gen
     return rows
 
 
-def aerosol_rows(result: xr.Dataset) -> list[list[str]]:
-    rows = [["The whole test", "", f"{result.p_value.item():.2g}"]]
-    for region in ("northern_hemisphere", "southern_hemisphere", "arctic", "antarctic"):
-        own = result.sel(region=region)
-        difference, p_value = own.tas_region_difference.item(), own.tas_region_difference_p_value.item()
-        rows.append([f"`{region}`", f"{difference:+.2f} K", f"{p_value:.2g}"])
-    return rows
-
-
 def timing_rows(land: xr.DataArray, world: xr.DataArray, rng: np.random.Generator) -> list[list[str]]:
     noisy = world[np.arange(50) % len(world)]
     noisy += rng.standard_normal(noisy.shape, np.float32)
@@ -228,9 +219,9 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 def main() -> None:
     data, rng = Path(os.environ["XFORCED_DATA"]), np.random.default_rng(0)
-    land, historical, no_aerosol = (
+    land, historical = (
         xr.load_dataset(data / f"test/{name}.nc").tas
-        for name in ("MIROC6_land_historical", "CESM1_historical", "CESM1_no_aerosol")
+        for name in ("MIROC6_land_historical", "CESM1_historical")
     )
     ar6 = xr.load_dataarray(data / "train/region_fractions.nc")
     tables = {
@@ -242,10 +233,6 @@ def main() -> None:
         "amplitudes": table(
             ["Change", "Default", "PCA rule", "Best PCA variant", "Which variant", "Default / best"],
             amplitude_rows(land, ar6, rng),
-        ),
-        "aerosols": table(
-            ["Region", "No aerosols minus historical", "p-value"],
-            aerosol_rows(consistency_test(no_aerosol, historical)),
         ),
         "timing": table(["Method", "Each of 50 runs", "CPU seconds"], timing_rows(land, historical, rng)),
     }

@@ -1,8 +1,9 @@
-"""Synthetic history files, laid out as CAM's spectral-element core writes them."""
+"""Synthetic history files, laid out as CAM's spectral-element core writes them, and PyCECT's summary."""
 
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 
@@ -36,3 +37,10 @@ def write(folder: Path, seeds: range, variables: int, columns: int, levels: int)
     for seed in seeds:
         path = folder / f"case.{seed:03}.cam.h0.nc"
         history(seed, variables, columns, levels).to_netcdf(path, unlimited_dims=["time"])
+
+
+def write_pycect_summary(path: Path, means: pd.DataFrame) -> Path:
+    """The part of PyCECT's summary that holds each run's global means."""
+    names = np.array([name.ljust(4) for name in means], "S")
+    xr.Dataset({"vars": ("nvars", names), "global_mean": (("nvars", "ens_size"), means.T)}).to_netcdf(path)
+    return path

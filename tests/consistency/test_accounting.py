@@ -55,6 +55,20 @@ def test_a_crashed_row_is_refused(tables, row, message, tmp_path):
         consistency_test(path, tables[1])
 
 
+@pytest.mark.parametrize("row", ["ERR,ERR,ERR", "***,***,***", "#VALUE!,#VALUE!,#VALUE!", "crashed"])
+@pytest.mark.parametrize("place", [1, 3])
+def test_a_crashed_row_is_not_taken_for_units_or_a_footer(tables, row, place, tmp_path):
+    lines = ["TS,PS,FLNT", "288,98500,240", "288.01,98501,240.1"]
+    (path := tmp_path / "means.csv").write_text("\n".join([*lines[:place], row, *lines[place:]]))
+    with pytest.raises(InputError, match=f"ine {place + 1}"):
+        consistency_test(path, tables[1])
+
+
+def test_a_run_of_fill_values_is_named(runs):
+    runs[1] = 9.96921e36
+    assert "(member=1): far out" in consistency_test(runs[:3], runs[3:]).verdict.reason
+
+
 def test_decimal_commas_are_read(tables, tmp_path):
     tables[0].to_csv(tmp_path / "means.csv", sep=";", decimal=",")
     assert (

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from tests.consistency.histories import history
+from tests.consistency.histories import history, write_pycect_summary
 from xforced.cli import main
 from xforced.consistency import consistency_test, describe, layout, pycect, summarise
 from xforced.errors import InputError
@@ -40,10 +40,7 @@ def means(ds):
 
 
 def write_summary(path, core):
-    table = pd.DataFrame([means(core(seed)) for seed in range(3, 43)])
-    names = np.array([name.ljust(4) for name in NAMES], "S")
-    xr.Dataset({"vars": ("nvars", names), "global_mean": (("nvars", "ens_size"), table.T)}).to_netcdf(path)
-    return path
+    return write_pycect_summary(path, pd.DataFrame([means(core(seed)) for seed in range(3, 43)]))
 
 
 @pytest.mark.parametrize("core", [columns, rows, cells])

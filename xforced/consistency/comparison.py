@@ -28,7 +28,7 @@ from xforced.consistency.runs import (
 from xforced.errors import InputError
 from xforced.fields.files.identity import require_one_kind
 
-BATCH_CELLS = 2**24  # of the variables read together, whose mean maps are then in memory
+BATCH_CELLS = 2**23  # of the variables read together, whose mean maps are then in memory
 FILES_PER_TASK = 8
 BYTES_PER_WORKER = 2**30  # less is read sooner than a process starts
 

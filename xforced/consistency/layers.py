@@ -11,11 +11,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 lazy from scipy import sparse
 
-from xforced.consistency.layout import Layout
+from xforced.consistency.layout import CACHED_VALUES, Layout
 from xforced.errors import InputError
 
 MIN_STEPS_FOR_VARIANCE = 4
-CACHED_VALUES = 2**18  # of the runs worked on together
 MAX_TILES = 500  # the tiles' covariance is inverted, at a cost that grows with the cube of their number
 DENSE_WEIGHTS = 2**14  # up to so many, a dense matrix is as quick as a sparse one
 

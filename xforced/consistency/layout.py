@@ -23,6 +23,7 @@ WHOLE_CELLS, WHOLE_VALUES = 2**16, 2**27
 # Beyond that, each run keeps this many boxes on all levels of all variables, or values at all steps.
 BOXES, BOXED_VALUES = 2**14, 2**20
 FEWEST_BOXES = 32
+CACHED_VALUES = 2**16  # worked on together
 
 
 def find_weights(ds: xr.Dataset, name: Hashable) -> Hashable | None:
@@ -222,7 +223,12 @@ class Boxes:
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """(..., box) means. They are NaN where a cell is, and have the same bits on any machine."""
-        return np.add.reduceat(values.take(self._order, axis=-1) * self._weights, self._starts, axis=-1)
+        rows = values.reshape(-1, values.shape[-1])
+        blocks = np.array_split(rows, min(len(rows), -(-rows.size // CACHED_VALUES)))
+        means = [
+            np.add.reduceat(own.take(self._order, axis=1) * self._weights, self._starts, 1) for own in blocks
+        ]
+        return np.concatenate(means).reshape(*values.shape[:-1], -1)
 
 
 def layouts_of(ds: xr.Dataset, names: Sequence[str], runs: int) -> dict[str, Layout]:

@@ -4,6 +4,7 @@ Each view is fitted in two ways. Kernel ridge on all its features finds broad ch
 feature finds local ones. Both fits are linear in the labels, so all labellings cost one matrix product.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -20,7 +21,7 @@ SHARPNESS = 3.0  # brings a view's score near the negative logarithm of its p-va
 TIME_MEAN_WEIGHT = 4.0  # most changes to a model last, so views of the time mean count for more
 
 
-@dataclass
+@dataclass(eq=False)
 class ViewFit:
     """What both classifiers need of a view. Fits of several levels or variables add up.
 
@@ -69,8 +70,8 @@ class ViewFit:
         inverse = np.linalg.inv(gram + penalty * np.eye(len(gram), dtype=np.float32))
         if self.kernel is None:
             # The fitted values are features @ coefficients, whose squared length needs only the Gram matrix.
-            coefficients = features @ inverse
-            squares = np.einsum("lf,lf->l", contrast @ coefficients, contrast @ (coefficients @ gram)).clip(0)
+            coefficients = contrast @ (features @ inverse)
+            squares = np.einsum("lf,lf->l", coefficients, coefficients @ gram).clip(0)
         else:
             fitted = contrast @ (gram @ inverse)
             squares = np.einsum("lr,lr->l", fitted, fitted)
@@ -93,9 +94,11 @@ def evidence(fits: dict[str, ViewFit], contrast: Contrasts) -> np.ndarray:
 
     The scaling treats all labellings alike, so the real one stays exchangeable with the rest.
     """
-    statistics = np.concatenate([fit.statistics(contrast) for fit in fits.values()])
-    weights = [TIME_MEAN_WEIGHT if name.endswith("mean") else 1 for name in fits]
-    return soft_maximum(scaled(statistics), np.repeat(weights, 2))
+    weights: dict[ViewFit, float] = defaultdict(float)  # one fit may serve several views
+    for name, fit in fits.items():
+        weights[fit] += TIME_MEAN_WEIGHT if name.endswith("mean") else 1
+    statistics = np.concatenate([fit.statistics(contrast) for fit in weights])
+    return soft_maximum(scaled(statistics), np.repeat([*weights.values()], 2))
 
 
 def scaled(statistics: np.ndarray) -> np.ndarray:

@@ -200,7 +200,8 @@ def _test(
             )
         elif method != DEFAULT_METHOD:
             inputs[name] = classifiers.features(method, name, layout, layers)
-    _refuse_repeats(checksums, varying, run_names)
+    if not outliers.broken:  # beside a huge value, the other runs round to the same
+        _refuse_repeats(checksums, varying, run_names)
     if outliers.odd_trusted:
         return outliers.odd_trusted
 

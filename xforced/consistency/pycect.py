@@ -73,9 +73,9 @@ def global_means(ds: xr.Dataset, names: Iterable[str], ignore_gaps: bool) -> xr.
                 )
             mean = np.nansum(values * area, axis=2) / (~np.isnan(values) @ area)
         means[name] = xr.Variable(own, mean.mean(axis=1).reshape([-1] if own else []))
-    reduced = ds.assign(means)
+    reduced = xr.Dataset(means, xr.Coordinates({layout.RUN: ds.variables[layout.RUN]}, indexes={}))
     reduced.encoding = ds.encoding
-    return reduced.drop_vars([name for name in reduced.coords if name != layout.RUN])
+    return reduced
 
 
 def _level_weights(ds: xr.Dataset, name: str) -> tuple[list, np.ndarray]:

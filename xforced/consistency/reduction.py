@@ -81,8 +81,10 @@ def _chunks(
 def _in_boxes(values: np.ndarray, present: np.ndarray | None, boxes: Boxes) -> dict[str, np.ndarray]:
     if present is None:
         means = boxes.means(values)
-        total = values.sum(axis=(0, 2), dtype=float)
-        total /= values.shape[2]
+        if values.dtype == np.float32 and len(values) == values.shape[2] == 1:
+            total = values[0, :, 0]  # a history file's, which is too large to copy for nothing
+        else:
+            total = values.sum(axis=(0, 2), dtype=float) / values.shape[2]
         return {"": means, "total": total, "coverage": np.ones(means.shape[1:])}
     filled, coverage = np.where(present, values, 0), boxes.means(present)
     with np.errstate(invalid="ignore"):
@@ -94,7 +96,8 @@ def _collect(parts: dict[str, list[np.ndarray]], more: Mapping[str, np.ndarray])
     """Add more runs of a variable. Only their values take more memory."""
     for kind, values in more.items():
         if kind and parts[kind]:
-            parts[kind] = [(np.add if kind == "total" else np.minimum)(parts[kind][0], values)]
+            so_far = parts[kind][0].astype(float, copy=False)
+            parts[kind] = [(np.add if kind == "total" else np.minimum)(so_far, values, out=so_far)]
         else:
             parts[kind].append(values)
 

@@ -101,10 +101,8 @@ def describe(result: xr.Dataset) -> str:
         lines.append(f"Furthest from what the other variables imply: {named}")
     if gaps := [f"{v['share_compared']:.1%} of {v['name']}" for v in variables if v["share_compared"] < 1]:
         lines.append(f"Some runs have gaps. Compared only: {', '.join(gaps)}")
-    if found["identical"]:
-        lines.append(
-            f"{len(found['identical'])} more are the same in every run: {listed(found['identical'])}"
-        )
+    if same := found["identical"]:
+        lines.append(f"The same in every run ({len(same)}): {listed(same)}")
     for reason in dict.fromkeys(found["not_tested"].values()):
         names = [name for name, own in found["not_tested"].items() if own == reason]
         lines.append(f"Not tested, as {reason}: {', '.join(names)}")

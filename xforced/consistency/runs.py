@@ -61,10 +61,7 @@ def open_runs(source: Source, selection: Selection, is_ensemble: bool = False) -
     not_tested: dict[str, str] = {}
     with ExitStack() as stack:
         if isinstance(obj, list) and is_table(obj[0][0]):
-            obj = read_table(obj[0][0])
-            not_tested = {
-                f"line {line} of {title}": "it is a total or a note" for line in obj.attrs["left_out"]
-            }
+            obj = _whole_table(obj[0][0])
         if isinstance(obj, list):
             ds = _merged([stack.enter_context(open_run(pieces, chunked=False)) for pieces in obj], title)
         elif isinstance(obj, pd.DataFrame):
@@ -164,6 +161,20 @@ def _merged(parts: list[xr.Dataset], title: str) -> xr.Dataset:
         return xr.merge(parts, join="exact", compat="equals") if len(parts) > 1 else parts[0]
     except ValueError as error:
         raise InputError(f"The files of {title} differ in times or grid. Check them apart.") from error
+
+
+def _whole_table(path: Path) -> pd.DataFrame:
+    """Every line below the names must be a run: one of units or a footer cannot be told from a crashed one."""
+    table, lines = read_table(path), path.read_text(encoding="utf-8-sig").split("\n")
+    names = [name for name in table.columns if name.isascii() and not name.startswith("Unnamed")]
+    above = max(number for number in range(1, table.index[0]) if lines[number - 1].strip())
+    for number in [above, *table.attrs["left_out"]]:
+        line = lines[number - 1]
+        if not (line.startswith("# ") or all(name in line for name in names)):
+            raise InputError(
+                f"Line {number} of {path}, {line!r:.60}, holds no run's values. Mend or remove it."
+            )
+    return table
 
 
 def _from_table(table: pd.DataFrame, title: str, selection: Selection) -> xr.Dataset:

@@ -50,12 +50,13 @@ class Scan:
     fits: dict[str, ViewFit] = field(default_factory=dict)
     families: dict[str, Family] = field(default_factory=dict)
     means: list[np.ndarray] = field(default_factory=list)
+    _single: dict[bytes, ViewFit] = field(default_factory=dict)
 
     def add(self, layer: Layer) -> None:
         """Fit every view of a layer, and run the local tests."""
         series, patches = multiscale.patch_series(layer), layer.patches
         views = multiscale.views(layer, series, self.months)
-        fits = {name: ViewFit.of(standardise(features), self.contrast) for name, features in views}
+        fits = {name: self._fit(standardise(features)) for name, features in views}
         mean, log_variance = layer.mean * layer.unit, multiscale.log_variance(layer.variance)
         difference, ratio = np.subtract(*self._sides(mean)), self._ratio(layer.variance)
         cells = (layer.levels, layer.cells, self.shape[2])
@@ -93,7 +94,7 @@ class Scan:
             empty = np.full((2, self.shape[0], size), np.nan)
             self.families[name] = Family(empty[0], empty[1], np.zeros(self.contrast.count))
         family, standard = self.families[name], standardise(features)
-        fit = ViewFit.of(standard, self.contrast)
+        fit = self._fit(standard)
         correlation = abs(self.contrast.real @ standard.reshape(len(standard), -1)).reshape(
             features.shape[1:]
         )
@@ -101,6 +102,14 @@ class Scan:
         family.correlation[levels[:, None], items] = correlation.max(axis=tuple(range(2, correlation.ndim)))
         family.strongest = np.maximum(family.strongest, fit.correlation)
         return fit
+
+    def _fit(self, standard: np.ndarray) -> ViewFit:
+        """Most views of a global mean are the same single feature, which is fitted once."""
+        if standard[0].size > 1:
+            return ViewFit.of(standard, self.contrast)
+        if (key := standard.tobytes()) not in self._single:
+            self._single[key] = ViewFit.of(standard, self.contrast)
+        return self._single[key]
 
     def _sides(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_test = self.contrast.is_test
