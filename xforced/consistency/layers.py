@@ -196,18 +196,19 @@ def _layer(
     centre, patches = centre.take(cells, axis=2), _patches(layout, cells.tobytes())
     unit = spread.max(axis=(1, 2))[:, None]  # keeps the squares of trace quantities within single precision
     present = ~np.isnan(centre[0])
-    steps, count = len(present), present.sum(axis=0)
+    steps, count, centre = len(present), present.sum(axis=0), np.where(present, centre, 0)
     time = np.arange(steps)[:, None]
     ramp = (time - (time * present).sum(axis=0) / count) * present
     ramp = (ramp / np.maximum(np.linalg.norm(ramp, axis=0), 0.5)).astype(np.float32)
 
     def reduce(runs: np.ndarray) -> tuple[np.ndarray, ...]:
         runs = (runs if len(levels) == runs.shape[1] else runs[:, levels]).take(cells, axis=3)
+        runs[:, :, ~present] = 0
+        checksums = np.array([*map(zlib.crc32, runs)])
         runs -= centre
         runs /= unit[..., None]
         runs = runs.astype(np.float32, copy=False)
-        runs[:, :, ~present] = 0
-        checksums, series = np.array([*map(zlib.crc32, runs)]), patches.tile_means(runs)
+        series = patches.tile_means(runs)
         mean = (runs.sum(axis=2) / count).astype(np.float32)
         if steps < MIN_STEPS_FOR_VARIANCE:
             variance = np.square(runs).sum(axis=2) / count

@@ -200,8 +200,7 @@ def _test(
             )
         elif method != DEFAULT_METHOD:
             inputs[name] = classifiers.features(method, name, layout, layers)
-    if not outliers.broken:  # beside a huge value, the other runs round to the same
-        _refuse_repeats(checksums, varying, run_names)
+    _refuse_repeats(checksums, varying, run_names)
     if outliers.odd_trusted:
         return outliers.odd_trusted
 

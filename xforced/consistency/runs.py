@@ -164,7 +164,7 @@ def _merged(parts: list[xr.Dataset], title: str) -> xr.Dataset:
 
 
 def _whole_table(path: Path) -> pd.DataFrame:
-    """Every line below the names must be a run: one of units or a footer cannot be told from a crashed one."""
+    """Every line below the names must be a run: units or a footer cannot be told from a crashed one."""
     table, lines = read_table(path), path.read_text(encoding="utf-8-sig").split("\n")
     names = [name for name in table.columns if name.isascii() and not name.startswith("Unnamed")]
     above = max(number for number in range(1, table.index[0]) if lines[number - 1].strip())
