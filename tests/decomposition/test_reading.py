@@ -111,7 +111,9 @@ def test_any_conventions_give_the_clean_answer_or_name_the_cause(kind, name, see
     )
 
 
-@pytest.mark.parametrize("layout", ["date column", "year and month columns", "twelve columns", "nullable"])
+@pytest.mark.parametrize(
+    "layout", ["date column", "year and month columns", "twelve columns", "nullable", "month names"]
+)
 def test_pandas_objects(layout):
     series = clean().to_series()
     rows = pd.DataFrame({"year": MIDDLES.year, "month": MIDDLES.month, "tas": series.values})
@@ -122,6 +124,7 @@ def test_pandas_objects(layout):
         "date column": series.rename_axis("Date").reset_index(),
         "year and month columns": rows,
         "twelve columns": twelve,
+        "month names": twelve.rename_axis(columns="month").stack(),
         "nullable": series.astype("Float64"),
     }[layout]
     assert_allclose(table.to_xarray().forced.anomaly(), clean().forced.anomaly(), atol=1e-4)
@@ -159,6 +162,22 @@ def test_a_total_and_its_rate_have_one_forced_response(options):
     assert_allclose(total.forced_response, months * rate.forced_response, atol=0.02)
 
 
+def test_monthly_maxima_are_not_summed():
+    maxima = clean(name="precip").assign_attrs(cell_methods="time: maximum")
+    assert_allclose(
+        maxima.forced.decompose().forced_response, maxima.rename("x").forced.decompose().forced_response
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "mark"), [("precip", -1), ("precip", 8888), ("discharge", -1), ("tas", 99.9)]
+)
+def test_marks_near_the_data_are_gaps_too(name, mark):
+    marked, masked = clean(name=name), clean(name=name)
+    marked[[14, 100]], masked[[14, 100]] = mark, np.nan
+    assert_allclose(marked.forced.anomaly(), masked.forced.anomaly())
+
+
 def test_amounts_whose_period_is_in_doubt_are_refused():
     rain = clean(name="precip")
     with pytest.raises(InputError, match="units=, such as 'm/day'"):
@@ -179,6 +198,7 @@ def test_running_totals_are_refused(kind, lazy):
 FAULTS = {
     "jumps in scale in 2000": lambda data: data.where(data.time.dt.year < 2000, 10 * data),
     "jumps in scale in 1990": lambda data: data.where(data.time.dt.year < 1990, data / 86400),
+    "jumps in scale in 2014": lambda data: data.where(data.time.dt.year < 2014, 25.4 * data),
     "exactly zero in 1985, 1986": lambda data: data.where(~data.time.dt.year.isin([1985, 1986]), 0),
 }
 
@@ -217,7 +237,7 @@ def test_a_part_year_that_the_user_summed_is_warned_of():
 @pytest.mark.filterwarnings("ignore:.*steps abruptly")
 def test_floods_droughts_and_ice_edges_survive():
     rain = clean(name="precip")
-    rain[[50, 300]], rain[120:132] = 2500, rain[120:132] / 10
+    rain[[50, 300]], rain[120:156] = [2500, 2140], rain[120:156] / 10
     noise = np.random.default_rng(0).normal(0, 0.1, 432)
     ice = rain.copy(data=np.where(np.arange(432) < 300, 97 + noise, 0)).rename("sic").assign_attrs(units="%")
     sea = (

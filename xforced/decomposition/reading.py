@@ -19,7 +19,7 @@ from xforced.fields.time.selection import select
 from xforced.fields.time.steps import MONTH, SeasonLike, TimeStep
 from xforced.fields.values.possible import SHARE_UNITS
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
-from xforced.fields.values.units import per
+from xforced.fields.values.units import parse_units, per
 
 MAX_YEARS = 5000
 MAX_VALUES = 1_200_000_000
@@ -64,10 +64,11 @@ class Reading:
     def quantity(self) -> Quantity:
         """What the annual anomalies hold. A total of precipitation has the units of a rate."""
         quantity = identify_quantity(self.field.data)
-        if quantity.name == "precipitation" and self.field.is_total:
-            months = self.step.length // self.step.per_year
-            return quantity._replace(units=per(quantity.units, "month", months))
-        return quantity
+        if quantity.name != "precipitation" or parse_units(quantity.units)[1] != "length":
+            return quantity
+        if not self.field.is_total:
+            return quantity._replace(name="extreme precipitation")
+        return quantity._replace(units=per(quantity.units, "month", self.step.length // self.step.per_year))
 
     @cached_property
     def screen(self) -> Screen:
@@ -207,6 +208,7 @@ def describe(
         attrs = methods.build("unet", methods.Setting(reading.years, field.grid, reading.quantity)).attrs
         facts["prior"] = attrs.get("prior") or attrs.get("model_name", "none")
     except InputError as error:
+        facts.pop("masked", None)
         facts["refused"] = str(error)
     return facts
 

@@ -20,8 +20,8 @@ _PART_YEAR = 2.0
 _LEAST_STEP = 0.5  # a model's global mean steps by up to this much
 _LARGEST_IN_ONE_CELL = 30.0
 # Steps, in a series' usual changes from year to year. Chosen on random series and the training runs.
-_SUSPECT_STEP, _RESCALED_STEP, _IMPOSSIBLE_STEP = 1.8, 3.0, 25.0
-_LASTING_FACTOR, _ONE_YEAR_FACTOR = 4.0, 100.0  # the least that units differ by is 10
+_SUSPECT_STEP, _RESCALED_STEP, _IMPOSSIBLE_STEP = 1.8, 2.5, 25.0
+_LASTING_FACTOR, _ONE_YEAR_FACTOR = 3.5, 100.0  # the least that units differ by is 10
 _WET_MARGIN = 1.25  # standard deviations from zero to a wet gauge's driest year; arbitrary
 _LEAST_ANNUAL_MM = 20.0  # more than a day's mean rain almost anywhere, and less than a year's
 _SAMPLED_CELLS, _SAMPLED_SERIES, _MOST_NAMED = 4096, 128, 25  # arbitrary
@@ -183,29 +183,35 @@ def _quantile(columns: np.ndarray, share: float = 0.5) -> np.ndarray:
 
 
 def _steps(
-    series: np.ndarray, years: np.ndarray, width: int, times_usual: float, least: float = 0
+    series: np.ndarray, years: np.ndarray, width: int, times_usual: float, least: float = 0, at_ends: int = 0
 ) -> dict[int, int]:
     """The year in which each column steps, if it does.
 
     A step parts all the `width` years before it from all those after, by `times_usual` changes from year to
-    year and by `least`. The year between is left out, as the step may fall within it.
+    year and by `least`. The year between is left out, as the step may fall within it. At the record's ends,
+    `at_ends` years are enough.
     """
     values, years = _packed(series, years)
-    changes, slow = np.abs(np.diff(values, axis=0)), values[5:] - values[:-5]
+    slow = values[5:] - values[:-5]
     # 1.48 makes a standard deviation of a median. A slow series wanders further than its yearly changes show.
-    usual = 1.48 * np.maximum(_quantile(changes), _quantile(np.abs(slow - _quantile(slow))))
+    usual = 1.48 * np.maximum(_quantile(abs(np.diff(values, axis=0))), _quantile(abs(slow - _quantile(slow))))
+    fewest = at_ends or width
+    padding = ((width - fewest,) * 2, (0, 0))
+    values, years = np.pad(values, padding, constant_values=np.nan), np.pad(years, padding, "edge")
     windows = np.moveaxis(sliding_window_view(values, width, axis=0), -1, 0)
-    lows, highs = windows.min(axis=0), windows.max(axis=0)
+    lows, highs = np.fmin.reduce(windows), np.fmax.reduce(windows)
+    lows[(~np.isnan(windows)).sum(axis=0) < fewest] = np.nan
     before, after = slice(None, -width - 1), slice(width + 1, None)
     parted = np.maximum(lows[after] - highs[before], lows[before] - highs[after])
     scale = np.maximum(usual, np.maximum((highs - lows)[before], (highs - lows)[after]) / 2)
     # The longer a gap, the further the climate may have moved in it.
-    scale = scale * np.sqrt(abs(years[width + 1 :][: len(parted)] - years[width - 1 :][: len(parted)]) / 2)
+    scale *= np.sqrt(abs(years[width + 1 :][: len(parted)] - years[width - 1 :][: len(parted)]) / 2)
     parted = np.where((parted > np.maximum(times_usual * scale, least)) & (usual > 0), parted, 0)
     found = {}
     for column in np.flatnonzero(parted.any(axis=0)):
         middle = parted[:, column].argmax() + width
-        found[int(column)] = int(years[middle + changes[middle - 1 : middle + 1, column].argmax(), column])
+        changes = abs(np.diff(values[middle - 1 : middle + 2, column]))
+        found[int(column)] = int(years[middle + changes.argmax(), column])
     return found
 
 
@@ -221,7 +227,7 @@ def _odd_ends(series: np.ndarray, years: np.ndarray, least: float) -> dict[int, 
 
 
 def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> dict[int, str]:
-    """Columns whose level moves by a factor, or by far more than they vary. A flood lasts only a year."""
+    """Columns whose level moves by a factor, or by far more than they vary. Floods and droughts pass."""
     lowest, highest = np.fmin.reduce(series), np.fmax.reduce(series)
     series = np.where(may_be_share & is_fraction(lowest, highest), np.nan, series)
     # Rounding in the anomalies hides the logarithm of the smaller side of a very large factor.
@@ -232,7 +238,7 @@ def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> d
         _steps(below_zero, years, 1, _IMPOSSIBLE_STEP)
         | _steps(logs, years, 1, _IMPOSSIBLE_STEP / 2, np.log(_ONE_YEAR_FACTOR))
         | _steps(series, years, 3, _IMPOSSIBLE_STEP)
-        | _steps(logs, years, 3, _RESCALED_STEP, np.log(_LASTING_FACTOR))
+        | _steps(logs, years, 5, _RESCALED_STEP, np.log(_LASTING_FACTOR), at_ends=2)
     )
     return {column: f"jumps in scale in {year}. {_OTHER_UNITS}" for column, year in found.items()}
 

@@ -179,24 +179,35 @@ def with_time_axis(ds: xr.Dataset) -> xr.Dataset:
     """Give one time dimension to a record that is laid out as a table."""
     dims = {str(dim).lower(): dim for dim in ds.indexes if dim in ds.dims}
     if {"year", "month"} <= dims.keys():
-        year, month = dims["year"], dims["month"]
-        if not ds[month].isin(range(1, 13)).all():
-            raise InputError(f"The dimension {month!r} must number the months from 1 to 12.")
-        ds = ds.stack(time=[year, month], create_index=False)
-        months = (ds[year].values.astype(int) - 1970) * 12 + ds[month].values.astype(int) - 1
-        ds = ds.drop_vars([year, month]).assign_coords(time=months.astype("M8[M]") + np.timedelta64(14, "D"))
-        return ds.transpose("time", ...)
+        return _stacked_dates(ds, {part: dims[part] for part in ("year", "month", "day") if part in dims})
     if (stations := _station_of_each_value(ds)) is not None:
         return _on_shared_dates(ds, *stations)
     columns = {str(name).lower()[:3] for name in ds.data_vars}
     is_undated = list(ds.dims) == ["index"] and find_time(ds) is None
     if is_undated or (len(ds.dims) == 1 and {"jan", "feb", "dec"} <= columns):  # from `DataFrame.to_xarray`
         frame = ds.to_dataframe()
-        record = as_record(frame.reset_index(drop=is_undated))
+        record = as_record(frame.reset_index(drop=is_undated and len(ds.data_vars) > 1))
         return record.assign(
             {name: record[name].assign_attrs(ds[name].attrs) for name in record if name in ds}
         )
     return ds
+
+
+def _stacked_dates(ds: xr.Dataset, dims: dict[str, Hashable]) -> xr.Dataset:
+    """Dimensions of years, months and perhaps days as one of dates. A month is stamped in its middle."""
+    month = dims["month"]
+    if ds[month].dtype.kind not in "fiu":
+        ds = ds.assign_coords(
+            {month: pd.to_datetime(ds.indexes[month].str[:3], format="%b", errors="coerce").month}
+        )
+    if not ds[month].isin(range(1, 13)).all():
+        raise InputError(f"The dimension {month!r} must name the months, or number them from 1 to 12.")
+    ds = ds.sortby(month).stack(time=list(dims.values()), create_index=False)
+    parts = {part: ds[dim].values.astype(int) for part, dim in dims.items()}
+    months = ((parts["year"] - 1970) * 12 + parts["month"] - 1).astype("M8[M]")
+    dates = months + np.asarray(parts.get("day", 15) - 1).astype("m8[D]")
+    ds = ds.drop_vars(dims.values()).assign_coords(time=dates).transpose("time", ...)
+    return ds.isel(time=dates.astype("M8[M]") == months)  # no 30 February
 
 
 def _station_of_each_value(ds: xr.Dataset) -> tuple[Hashable, Hashable, np.ndarray] | None:

@@ -31,7 +31,8 @@ _CUSTOMARY = np.sort([*_NINES, *_LIMITS_OF_TYPES, -9.99, -9.9, -9.99e8])
 # How far out a mark lies, in ranges of the other values. Arbitrary, but wide enough that the real floods in
 # the tests' daily records stay.
 _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE = 0.5, 4.0
-_WETTEST_MM = 300.0  # 99.9 or 255 may be a real downpour
+_NEVER_ZERO = ("temperature", "pressure")  # where their other values are over 100
+_WETTEST_MM = 300.0  # 99.9 or 255 may be a real downpour, and a gauge's rounding may repeat one
 _LEAST_DEGREES = 10.0  # water under ice repeats its freezing point, a few degrees from the rest
 _GLANCE, _SAMPLE, _FEWEST_DISTINCT, _MOST_MARKS, _FEWEST_CELLS = 48, 512, 10, 8, 30  # arbitrary
 
@@ -117,7 +118,7 @@ class Possible:
         is_suspect |= _is_among(ends, np.sort([*_CUSTOMARY, *self.flags]) if self.flags else _CUSTOMARY).any(
             axis=0
         )
-        is_suspect |= ends[0] < 0 if self.kind == "precipitation" else (ends[0] == 0) & (ends[1] > 100)
+        is_suspect |= (ends[0] % 1 == 0) & ((ends[0] < 0) | (ends[1] > 100) & (self.kind in _NEVER_ZERO))
         if not is_suspect.any():
             return None
         is_mark = np.zeros(ends.shape, bool)
@@ -133,21 +134,22 @@ class Possible:
         distance, spread = np.stack([least - lows, highs - most]), most - least
 
         is_customary = _is_among(ends, _CUSTOMARY)
-        if self.kind in ("temperature", "pressure"):
-            is_customary |= (ends == 0) & (least > 100)  # kelvins and pressures are never near it
+        if self.kind in _NEVER_ZERO:
+            is_customary |= (ends == 0) & (least > 100)
         needed = np.where(is_customary, _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE) * spread
         if self.kind == "temperature":
             needed = np.maximum(needed, _LEAST_DEGREES)
-        is_natural = self._is_natural(ends, is_customary)
+        is_natural = self._is_natural(ends)
         is_far = (distance > needed) & ~is_natural
         # An amount is never negative, however large its range.
+        is_rain = self.kind == "precipitation"
         is_negative = (lows < 0) & (least >= 0) & (self.kind != "temperature")
-        is_negative &= is_customary[0] | ((lows % 1 == 0) & (self.kind == "precipitation"))
+        is_negative &= is_customary[0] | ((lows % 1 == 0) & (is_rain | (sample % 1 > 0).any(axis=0)))
         is_far[0] |= is_negative
         needed[0] = np.where(is_negative, -lows, needed[0])
         # Once is enough for a mark that no count would hit by chance.
         may_be_lone = is_customary & ~np.isin(ends, [99, 255])
-        may_be_lone[0] |= is_negative
+        may_be_lone[0] |= is_negative & is_rain
 
         is_mark = is_customary & (np.abs(ends) > 90) & np.isnan(spread) & ~is_natural  # nothing else is there
         is_mark |= _is_among(ends, np.sort(self.flags)) if self.flags else False
@@ -161,10 +163,10 @@ class Possible:
             )
         return is_mark
 
-    def _is_natural(self, ends: np.ndarray, is_customary: np.ndarray) -> np.ndarray:
+    def _is_natural(self, ends: np.ndarray) -> np.ndarray:
         """Extremes that are real however far out they lie: a drought, a flood or an ice edge."""
         if self.kind == "precipitation":
-            return (ends >= 0) & ~(is_customary & (ends > _WETTEST_MM))
+            return (ends >= 0) & (ends <= _WETTEST_MM)
         is_share = is_fraction(*ends) & (self.kind in ("share", "other"))
         return is_share & (np.isin(ends, [0, 1, 100]) | (self.kind == "share"))
 

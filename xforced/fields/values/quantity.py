@@ -91,7 +91,7 @@ def identify_quantity(data: xr.DataArray) -> Quantity:
         votes[quantity] += _NAME_VOTES * bool(re.fullmatch(names, short) or re.fullmatch(names, name.lower()))
         votes[quantity] += _LONG_NAME_VOTES * bool(re.search(words, long_name))
     named = [quantity for quantity, count in votes.most_common() if count]
-    best = next((quantity for quantity in named if _can_have(quantity, kind)), None)
+    best = next((quantity for quantity in named if _can_have(quantity, kind, votes[quantity])), None)
 
     is_known = any(re.fullmatch(patterns[0], standard) for patterns in _KNOWN.values())
     if standard and not is_known and standard not in _AT_ANY_LEVEL:
@@ -133,11 +133,11 @@ def _labels(data: xr.DataArray) -> tuple[str, str, str]:
     return "" if standard in ("unknown", "temperature") else standard, name, long_name
 
 
-def _can_have(quantity: str, kind: str) -> bool:
-    """Units that we cannot read rule out only a temperature, whose spellings we know."""
+def _can_have(quantity: str, kind: str, votes: int) -> bool:
+    """Units that we cannot read outweigh a long name, and any label of a temperature."""
     if any(kind in kinds for kinds in _KINDS_OF_UNITS.values()):
         return kind in _KINDS_OF_UNITS[quantity]
-    return not kind or quantity != SURFACE_TEMPERATURE
+    return not kind or (quantity != SURFACE_TEMPERATURE and votes > _LONG_NAME_VOTES)
 
 
 def _levels(data: xr.DataArray, is_named: bool) -> dict[str, bool]:
@@ -177,6 +177,8 @@ def is_total(data: xr.DataArray, is_daily: bool) -> bool:
         return False
     if methods[-1:] == ["sum"]:
         return True
+    if methods[-1:] in (["maximum"], ["minimum"]):
+        return False
     if kind != "length" or identify_quantity(data).name != "precipitation":
         return False
     # ECMWF's monthly means are in metres, and mean metres a day.
