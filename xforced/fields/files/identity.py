@@ -91,14 +91,6 @@ class Kind(NamedTuple):
         )
 
 
-def simulation_of(attrs: Attrs) -> tuple[str, ...] | None:
-    """The model, the member and any driving model, if the attributes name those and an experiment."""
-    model, member = first_of(attrs, *MODEL), member_of(attrs)
-    if not (model and member and experiment_of(attrs)):
-        return None
-    return model, member, *(str(attrs[key]) for key in DRIVING_MODEL if key in attrs)
-
-
 def variant_of(data: xr.DataArray | xr.Dataset, attrs: Attrs, file_name: str) -> str | None:
     """The CMIP member id of a run that came alone."""
     labels = [coord.values for coord in data.coords.values() if coord.size == 1]

@@ -19,6 +19,7 @@ from xforced.fields.time.timeaxis import read_time
 MAX_RESULT_ROWS = 5_000_000  # arbitrary: some 400 MB of text
 _LABELS = {
     "station": r"(stations?|site|stn|gauge|location)([ _]?(id|name|number|no))?|id|name",
+    "member": r"member(_id)?|reali[sz]ation|variant_label|run",
     "lat": r"lat|latitude",
     "lon": r"lon|long|longitude",
     "altitude": r"elev|elevation|alt|altitude",
@@ -53,8 +54,8 @@ def as_record(table: pd.DataFrame, variable: str | None = None) -> xr.Dataset:
     """A table with a date column, year and month columns, or a year column and twelve of months.
 
     Each other column of numbers is a variable, with any units that follow its name in brackets. A column of
-    station names makes a dimension. `variable` is matched in any letter case, and names the values of twelve
-    month columns. Messages call each row's label its line.
+    stations or members makes a dimension. `variable` is matched in any letter case, and names the values of
+    twelve month columns. Messages call each row's label its line.
     """
     units, table = dict(table.attrs.get("units", {})), table.dropna(how="all").rename(columns=str)
     for label in list(table):
@@ -81,12 +82,14 @@ def as_record(table: pd.DataFrame, variable: str | None = None) -> xr.Dataset:
     if values.empty:
         raise InputError(f"No column but those of the dates holds numbers. They are {list(table)}.")
 
-    index = [_times(labels)]
-    if "station" in labels:
-        _require_filled(labels["station"], "station")
-        stations = labels["station"].map({name: _as_text(name) for name in labels["station"].unique()})
-        index += [pd.Index(stations, name="station")] if stations.nunique() > 1 else []
-    values.index = pd.MultiIndex.from_arrays(index) if len(index) > 1 else index[0]
+    index = {"time": _times(labels)}
+    for role in ("member", "station"):
+        if role in labels and labels[role].nunique() > 1:
+            _require_filled(labels[role], role)
+            index[role] = pd.Index(
+                labels[role].map({x: _as_text(x) for x in labels[role].unique()}), name=role
+            )
+    values.index = pd.MultiIndex.from_arrays(list(index.values())) if len(index) > 1 else index["time"]
     if (repeated := values.index.duplicated()).any():
         raise InputError(
             f"Line {labels.index[repeated.argmax()]} has the date of an earlier one. Remove one, or tell "
@@ -99,11 +102,11 @@ def as_record(table: pd.DataFrame, variable: str | None = None) -> xr.Dataset:
     for name in ds.data_vars:
         if own := units.get(name) or "".join(map(str, shared)):
             ds[name].attrs["units"] = own
-    return _with_positions(ds, labels, index[1:])
+    return _with_positions(ds, labels, index.get("station"))
 
 
-def _as_text(station: object) -> str:
-    return f"{station:.15g}" if isinstance(station, float) else str(station)
+def _as_text(label: object) -> str:
+    return f"{label:.15g}" if isinstance(label, float) else str(label)
 
 
 def _roles(table: pd.DataFrame) -> dict[str, str]:
@@ -201,14 +204,18 @@ def _require_filled(cells: pd.Series, what: str) -> None:
         raise InputError(f"Line {cells.index[missing.argmax()]} has no valid {what}. Mend or remove it.")
 
 
-def _with_positions(ds: xr.Dataset, labels: pd.DataFrame, stations: list[pd.Index]) -> xr.Dataset:
+def _with_positions(ds: xr.Dataset, labels: pd.DataFrame, stations: pd.Index | None) -> xr.Dataset:
     """A station that has moved is placed where it was last."""
     if not {"lat", "lon"} <= set(labels.select_dtypes("number")):
         return ds
-    by = stations[0] if stations else np.zeros(len(labels))
+    by = np.zeros(len(labels)) if stations is None else stations
     places = labels[["lat", "lon"]].reset_index(drop=True).groupby(np.asarray(by)).last()
     for axis, units in (("lat", "degrees_north"), ("lon", "degrees_east")):
-        position = ("station", places[axis][ds["station"].values]) if stations else ((), places[axis].item())
+        position = (
+            ("station", places[axis][ds["station"].values])
+            if "station" in ds.dims
+            else ((), places[axis].item())
+        )
         ds = ds.assign_coords({axis: (*position, {"units": units})})
     return ds
 
