@@ -24,8 +24,7 @@ nav:
       - Get monthly results: monthly.md
       - Process an archive: archives.md
       - Score a method: scoring.md
-      - Train on my ensembles: retraining.md
-      - Share a model: models.md
+      - Train and share a model: retraining.md
       - Test runs against an ensemble: consistency.md
       - Move from PyCECT: pycect.md
   - How it works:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xforced.networks.basis_unet.layers import ROWS
-from xforced.train.masks import smooth_fields
+from xforced.train.batch import smooth_fields
 
 
 def tensor(values: np.ndarray, device: torch.device) -> Tensor:

@@ -14,9 +14,8 @@ from recipes.surrogates.internal_pieces import internal_pieces
 from recipes.surrogates.regional import split_regional
 from recipes.surrogates.spatial import sea_damping
 from recipes.surrogates.views import Views
-from xforced.train.batch import Batch
+from xforced.train.batch import Batch, hide
 from xforced.train.loop import Sampler
-from xforced.train.masks import hide
 
 # Record lengths in years, and their shares. A short list spares the GPU from planning for ever new shapes.
 LENGTHS = (30, 37, 45, 54, 63, 72, 86, 101, 122, 146, 171, 251, 480, 1000)

@@ -8,7 +8,7 @@ from xforced.networks.basis_unet.anomalies import Anomalies
 from xforced.networks.basis_unet.conflicts import Conflicts
 from xforced.networks.basis_unet.layers import cell_area
 from xforced.networks.basis_unet.own_changes import find_changes
-from xforced.train.masks import hide, smooth_fields
+from xforced.train.batch import hide, smooth_fields
 
 YEARS = torch.arange(1955, 2020)
 LAT, LON = torch.arange(-87.5, 90, 5)[:, None], torch.arange(-177.5, 180, 5)

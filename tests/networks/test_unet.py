@@ -9,9 +9,7 @@ from xforced.networks.basis_unet.cells import fit_cells
 from xforced.networks.basis_unet.first_guess import COVARIATES, smooth
 from xforced.networks.basis_unet.layers import cell_area, cosines, fold, solve_positive, unfold
 from xforced.networks.model import build_network
-from xforced.train.batch import Batch
-from xforced.train.masks import hide
-from xforced.train.objective import loss
+from xforced.train.batch import Batch, hide, loss
 
 YEARS = torch.arange(1975, 2015)
 

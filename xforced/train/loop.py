@@ -15,8 +15,7 @@ from tqdm.auto import tqdm
 from xforced.errors import InputError
 from xforced.networks.registry import require_device
 from xforced.train.checkpoint import Progress, State, rank_and_world
-lazy from xforced.train.batch import Batch
-lazy from xforced.train.objective import loss
+lazy from xforced.train.batch import Batch, loss
 
 type Sampler = Callable[[int, torch.device], Batch]
 type Objective = Callable[[Any, Batch], Tensor]
@@ -107,7 +106,7 @@ def train(
         sampler: Gives a batch on a device for a draw number, and the same batch for the same number.
         validate: Scores a network in inference mode; lower is better. With None the last weights are kept.
         settings: The schedule and the optimiser's settings.
-        objective: `objective(output, batch)`, by default `xforced.train.objective.loss`.
+        objective: `objective(output, batch)`, by default `xforced.train.batch.loss`.
         device: The CPU by default.
         checkpoint: A file to save to as training goes, and to resume from if it exists.
         data_id: Names the data, so that a checkpoint made on other data is refused.

@@ -11,9 +11,8 @@ import numpy as np
 import torch
 
 from xforced.decomposition.records import MIN_YEARS
-from xforced.train.batch import Batch
+from xforced.train.batch import Batch, hide
 from xforced.train.cache import Prepared
-from xforced.train.masks import hide
 
 MAX_WINDOW = 200
 WHOLE_RECORD_SHARE = 0.35

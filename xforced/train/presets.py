@@ -16,8 +16,8 @@ from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.networks.basis_unet.layers import cell_area
 from xforced.networks.model import Model
 from xforced.networks.paper import PERIOD, REFERENCE_PERIOD, PaperOutput, PaperUNet
-from xforced.train import objective, patterns
-from xforced.train.batch import Batch
+from xforced.train import patterns
+from xforced.train.batch import Batch, loss
 from xforced.train.cache import Layout, Prepared
 from xforced.train.checkpoint import rank_and_world
 from xforced.train.loop import Sampler, Settings, train
@@ -87,7 +87,7 @@ class Preset:
     """The default network: noise-to-noise pairs, and a blend with the regression if that helps."""
 
     config: Mapping[str, Any] = MappingProxyType({"guarded": True})
-    loss = staticmethod(objective.loss)
+    objective = staticmethod(loss)
     can_follow_clock = True
 
     def batch_size(self, device: torch.device) -> int:
@@ -108,7 +108,7 @@ class Preset:
             job.data.guard(job.sampler(sampler) if job.sampler else sampler),
             validate,
             settings,
-            objective=self.loss,
+            objective=self.objective,
             device=job.device,
             checkpoint=job.checkpoint,
             progress_bar=job.verbose,
@@ -154,7 +154,7 @@ class PaperPreset(Preset):
     """The network and training of Bône et al. (2024)."""
 
     config = MappingProxyType({"period": PERIOD, "reference_period": REFERENCE_PERIOD})
-    loss = staticmethod(area_weighted_rmse)  # type: ignore[assignment]
+    objective = staticmethod(area_weighted_rmse)  # type: ignore[assignment]
     can_follow_clock = False
 
     def batch_size(self, device: torch.device) -> int:
