@@ -10,11 +10,13 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = ("observations", "precipitation", "regions", "seasons", "small-ensembles")
+PAGES = ("counterfactual", "observations", "precipitation", "regions", "seasons", "small-ensembles")
 FILES = {
     "gistemp.nc": "observations/gistemp_v3_annual_2deg_1951-2018.nc",
     "gpcp.nc": "observations/gpcp_land_annual_1979-2012.nc",
     "ersst.nc": "observations/monthly_ersst_v3b_2deg_1960-2016.nc",
+    "germany.nc": "daily/germany_1901-2023.nc",
+    "global_mean.nc": "daily/global_mean_1901-2023.nc",
     "cesm1.nc": "test/CESM1_historical.nc",
 }
 

@@ -60,6 +60,15 @@ def test_rain_is_scaled_so_that_dry_days_stay_dry(sign):
     assert late(without).mean() == pytest.approx(late(steady).mean().item(), rel=0.06)
 
 
+@pytest.mark.parametrize("units", ["mm", "m"])
+def test_daily_totals_are_scaled_like_rates(units):
+    zero, warming, _ = days()
+    rate = named(np.maximum(noise(zero), 0) * (1 + 0.1 * warming), "pr", f"{units}/day")
+    total = counterfactual(rate.assign_attrs(units=units), BASELINE, WARMING)
+    assert total.units == units
+    np.testing.assert_allclose(total, counterfactual(rate, BASELINE, WARMING), rtol=1e-5)
+
+
 def test_lost_sea_ice_comes_back_within_its_bounds_and_not_in_summer():
     zero, warming, winter = days(freq="MS")
     ice = named((60 * winter + 30 - 15 * warming + 3 * noise(zero)).clip(0, 100), "siconc", "%")

@@ -18,6 +18,7 @@ lazy from xforced import analysis, archive, consistency, decomposition, fields, 
 lazy from xforced.consistency.plot import plot_result
 lazy from xforced.counterfactual import counterfactual
 lazy from xforced.fields.time.periods import Period
+lazy from xforced.plot.maps import View
 
 
 class _Method[**Options, Answer]:
@@ -81,12 +82,16 @@ class DatasetAccessor(FieldAccessor):
     outlook = _Method(lambda: analysis.outlook)
     warming_level = _Method(lambda: analysis.warming_level)
 
-    def plot(self, period: Period | None = None, title: str | None = None) -> Figure:
+    def plot(
+        self, period: Period | None = None, title: str | None = None, view: View | None = None
+    ) -> Figure:
         """Draw a decomposition, the answer of an analysis, or a consistency test.
 
         Args:
             period: For a decomposition, the first and last year of the trend maps.
             title: The figure's title. A consistency test has its verdict there.
+            view: "north" or "south" for maps over a pole, or their central longitude. By default it suits the
+                data.
 
         Examples:
             >>> import xforced
@@ -98,8 +103,8 @@ class DatasetAccessor(FieldAccessor):
             return plot_result(self._obj)
 
         if ANALYSIS_ATTR in self._obj.attrs or any(str(name).endswith("_lower") for name in self._obj):
-            return plot.analysis(self._obj, title)
-        return plot.summary(self._obj, period, title)
+            return plot.analysis(self._obj, title, view)
+        return plot.summary(self._obj, period, title, view)
 
 
 @xr.register_datatree_accessor("forced")

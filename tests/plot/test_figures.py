@@ -266,3 +266,24 @@ def test_a_counterfactual_s_figure_shows_what_was_taken_out():
     series, months, *_ = plot.counterfactual(rain, without.chunk()).axes
     assert series.lines[0].get_ydata() == pytest.approx(3)
     assert [bar.get_height() for bar in months.patches] == pytest.approx([1.5] + [0] * 11)
+
+
+def test_an_outlook_shows_the_range_of_single_years_and_a_warming_level_its_year(result):
+    one = result.isel(member=0)
+    outlook = one.forced.outlook(5, (1951, 1980), region="globe")
+    series = outlook.forced.plot().axes[0]
+    band = series.collections[0].get_paths()[0].vertices
+    assert series.get_xlim() == (2020, 2025)
+    assert band[:, 1].max() == pytest.approx(outlook.total_change_upper.max().item())
+    level = one.forced.warming_level(0.5, (1951, 1980))
+    figure = level.forced.plot()
+    assert len(meshes(figure)) == 1
+    assert [ax.lines[0].get_xdata() for ax in figure.axes if ax.get_xlabel() == "year"] == [level.year.item()]
+
+
+def test_other_histories_are_drawn_as_a_range_about_the_record(result):
+    one = result.isel(member=0)
+    (ax,) = plot.synthetic_ensemble(one, one.forced.synthetic_ensemble(20), "nino34").axes
+    _, history, record = (line.get_ydata() for line in ax.lines)
+    assert record == pytest.approx(one.forced.regional_mean("nino34").total.values)
+    assert np.std(history) == pytest.approx(np.std(record), rel=0.4) and len(ax.collections) == 1

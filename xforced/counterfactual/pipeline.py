@@ -12,11 +12,12 @@ lazy import dask.array as da
 lazy from dask.graph_manipulation import bind
 lazy from scipy.linalg import solve_banded
 
-from xforced.analysis import attribute
+from xforced.analysis.attribution import human_part
 from xforced.counterfactual.adjustments import Adjustment, Limits, choose_adjustment
 from xforced.decomposition import decompose
 from xforced.errors import InputError
 from xforced.fields import Field, identify_quantity, read_record, with_history
+from xforced.fields.field import with_stated
 from xforced.fields.metadata import inherited
 from xforced.fields.storage import CHUNK_BYTES, chunk_as_stored, on_disk
 from xforced.fields.time import averaging
@@ -24,8 +25,9 @@ from xforced.fields.time.dates import dates_at, month_lengths
 from xforced.fields.time.periods import Period, read_period, span
 from xforced.fields.time.selection import select
 from xforced.fields.time.timeaxis import TimeAxis
-from xforced.fields.values.possible import Possible, possible_values
+from xforced.fields.values.possible import possible_values
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.fields.values.units import per
 lazy from xforced.networks.registry import ModelLike
 
 type Labelled = xr.DataArray | xr.Dataset
@@ -42,6 +44,8 @@ def counterfactual(
     variable: Hashable | None = None,
     limits: Limits | None = None,
     model: ModelLike = None,
+    units: str | None = None,
+    stamps: str | None = None,
 ) -> Any:
     """The record as it would have been without the human change since a baseline.
 
@@ -60,6 +64,8 @@ def counterfactual(
         limits: The lowest and highest value that the quantity can take, such as (0, None) or (0, 1). By
             default they follow from its name and units.
         model: As for `decompose`.
+        units: As for `anomaly`.
+        stamps: As for `anomaly`.
 
     Returns:
         The field with its own steps, grid and units, in a Dataset with its bounds if it came in one. Gaps
@@ -75,10 +81,8 @@ def counterfactual(
         >>> 0.3 < (tas - without).isel(time=-1).mean().item() < 2
         True
     """
-    field = read_record(obj, variable)
-    time = field.time
-    if time is None:
-        raise InputError(f"No time axis can be identified among {field.data.dims}. Pass a dated record.")
+    field = read_record(with_stated(obj, variable, units, stamps), variable)
+    time = field.require_time()
     years = select(time).years
     baseline = read_period(baseline, (int(years[0]), int(years[-1])), shortest=1)
     adjustment = choose_adjustment(field.data, limits)
@@ -92,7 +96,9 @@ def counterfactual(
         driver = decompose(means)  # the whole field's years tell the course of warming, as no tile can
     options: dict[str, Any] = {"freq": "year" if time.step == "year" else "month", "model": model}
     means, driver = _numbered(means, driver, field.record_dims)
-    first_tile = means.isel({dim: slice(chunks[0]) for dim, chunks in means.chunksizes.items()})
+    first_tile: Labelled = means.isel({dim: slice(chunks[0]) for dim, chunks in means.chunksizes.items()})
+    if isinstance(obj, xr.Dataset):  # its attributes tell a driver from another run
+        first_tile = first_tile.to_dataset().assign_attrs(obj.attrs)
     decompose(first_tile, driver=driver, **options)  # lazy, but refuses now what it can
 
     estimate = _Estimate(
@@ -126,30 +132,32 @@ def _screened(field: Field, time: TimeAxis) -> Any:
             values, (max(1, CHUNK_BYTES // values[0].nbytes), *values.shape[1:]), name=False
         )
     floats = values.astype(np.promote_types(values.dtype, np.float32))
-    possible = possible_values(field.data, source.get_axis_num(field.grid.dims), time.step == "year")
-    return floats.map_blocks(partial(_screen, possible), meta=floats._meta)
-
-
-def _screen(possible: Possible, values: np.ndarray) -> np.ndarray:
-    values = possible(values)
-    known = averaging.present(values)
-    return values if known.all() else np.where(known, values, np.nan)
+    map_axes, series_axis = source.get_axis_num(field.grid.dims), None
+    if field.grid.kind in ("series", "stations"):  # each is judged by its own spread
+        map_axes, series_axis, floats = (
+            (),
+            0,
+            floats.rechunk(dict.fromkeys(range(floats.ndim), "auto") | {0: -1}),
+        )
+    possible = possible_values(field.data, map_axes, time.step == "year", series_axis)
+    return floats.map_blocks(possible, meta=floats._meta)
 
 
 def _means(values: Any, field: Field, time: TimeAxis) -> xr.DataArray:
     """The mean of each month of the whole years, or of each year if the record is annual."""
-    _, steps, slots = select(time)
+    years, steps, slots = select(time)
     values = values[steps[0] : steps[-1] + 1] if (np.diff(steps) == 1).all() else values[steps]
     if time.step == "day":
         needed = averaging.MIN_COVERAGE * month_lengths(slots, time.calendar) / time.days[0]
         values, slots = averaging.monthly_means(values, slots, needed), np.unique(slots)
+    attrs = inherited(field.data.attrs)
+    if time.step == "day" and field.is_total:  # their mean is a rate
+        attrs |= {"units": per(attrs.get("units", ""), "day"), "cell_methods": f"{time.dim}: mean"}
     length = 12 if time.step == "year" else 1
     dims = (time.dim, *(dim for dim in field.data.dims if dim != time.dim))
     coords = field.data.coords.to_dataset().drop_dims(time.dim).coords.assign({time.dim: slots // length})
-    means = xr.DataArray(
-        values.astype(np.float32), coords, dims, field.data.name, inherited(field.data.attrs)
-    )
-    every = np.arange(select(time).years[0] * 12, select(time).years[-1] * 12 + 12, length) // length
+    means = xr.DataArray(values.astype(np.float32), coords, dims, field.data.name, attrs)
+    every = np.arange(years[0] * 12, years[-1] * 12 + 12, length) // length
     means = means.reindex({time.dim: every})
     return means.assign_coords({time.dim: dates_at((every + 0.5) * length, time.calendar)})
 
@@ -207,7 +215,7 @@ class _Estimate:
         result = decompose(tile, driver=driver, **self.options)
         human, internal = (
             part.transpose(*self.dims).values.reshape(means.shape)
-            for part in (attribute(result).anthropogenic, result.internal_variability)
+            for part in (human_part(result), result.internal_variability)
         )
         in_baseline = (self.years >= self.baseline[0]) & (self.years <= self.baseline[1])
         has_baseline = has_data[in_baseline].any(axis=0)

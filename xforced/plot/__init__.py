@@ -2,7 +2,7 @@
 
 from xforced.plot.answers import analysis, ensemble_size
 from xforced.plot.maps import draw_map, map_axes
-from xforced.plot.records import counterfactual
+from xforced.plot.records import counterfactual, synthetic_ensemble
 from xforced.plot.results import change_maps, error_maps, regional_series, snapshot, summary
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "regional_series",
     "snapshot",
     "summary",
+    "synthetic_ensemble",
 ]

@@ -16,7 +16,16 @@ from xforced.fields import is_member_dim, read_field
 from xforced.fields.axes import find_time
 from xforced.plot.maps import PACIFIC, View, hatch, is_map, mark_cells
 from xforced.plot.panels import MAP_COLUMNS, SIZE_COLOURS, colours, displayed, draw_fields, level_dim
-from xforced.plot.series import MAX_PANELS, cases, draw_numbers, draw_series, panel_shape, units_of, words
+from xforced.plot.series import (
+    MAX_PANELS,
+    cases,
+    draw_numbers,
+    draw_series,
+    panel_shape,
+    series_figure,
+    units_of,
+    words,
+)
 from xforced.results import ANALYSIS_ATTR
 
 MAX_MAPS, MAX_ROWS = 12, 60
@@ -40,7 +49,7 @@ def analysis(answer: xr.Dataset, title: str | None = None, view: View | None = N
         view: "north", "south" or a central longitude. By default it suits the data.
     """
     keys = [str(key) for key in answer] if isinstance(answer, xr.Dataset) else []
-    drawn = [key for key in keys if key.endswith("_lower") or key.split("_")[0] == "total"]
+    drawn = [key for key in keys if key.endswith("_lower") or key.split("_")[0] in ("total", "last")]
     variables = {key.removesuffix("_lower").removesuffix("_upper"): key for key in drawn}
     if not variables:
         raise InputError("This needs the Dataset that an analysis such as .forced.trend() returns.")
@@ -60,8 +69,9 @@ def analysis(answer: xr.Dataset, title: str | None = None, view: View | None = N
         if dims & grid_dims:
             part = part.isel(dict.fromkeys(dims & time_dims, -1))
             listed = [dim for dim in listed if dim != level_dim(part)]
+            when = f", {part[time].item()}" if time == "year" and dims & time_dims else ", last step"
             chosen = cases(part, listed, MAX_MAPS)
-            draw = partial(_draw_maps, chosen, names, ", last step" if dims & time_dims else "", view)
+            draw = partial(_draw_maps, chosen, names, when if dims & time_dims else "", view)
             rows.append((0.6 + 2.3 * math.ceil(len(chosen) / MAP_COLUMNS), draw))
         elif dims & time_dims:
             if math.prod(part.sizes[dim] for dim in listed) > MAX_PANELS:
@@ -152,10 +162,9 @@ def ensemble_size(scores: xr.Dataset) -> Figure:
     if extra := [str(dim) for dim in scores.dims if dim not in ("region", "estimator", "size")]:
         raise InputError(f"The scores also vary along {extra}. Select one with .isel().")
     regions = cases(scores.transpose("estimator", ...), ["region"], scores.sizes["region"])
-    rows, columns = panel_shape(len(regions))
-    figure = plt.figure(figsize=(max(3.4 * columns, 6.5), 2.7 * rows + 0.6), layout="constrained")
+    figure = series_figure(len(regions))
     for number, (title, region) in enumerate(regions.items()):
-        ax = figure.add_subplot(rows, columns, number + 1)
+        ax = figure.add_subplot(*panel_shape(len(regions)), number + 1)
         ax.set_title(title, fontsize="medium", parse_math=False)
         ax.plot(region["size"], region.subensemble_rmse[0], ".-", color="0.2", label="Sub-ensemble mean")
         for shade, (name, error, size) in enumerate(

@@ -200,7 +200,7 @@ def add_colorbar(axes: list[Axes], drawn: ScalarMappable, label: str) -> None:
         "location": "bottom",
         "shrink": 0.6,
         "aspect": 30,
-        "pad": 0.03,
+        "pad": 0.06,
         "format": "%g",
     }
     bar = axes[0].figure.colorbar(

@@ -5,13 +5,16 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from xforced.analysis import regional_mean
+from xforced.analysis.regional import RegionalParts, parts_of
 from xforced.errors import InputError
 from xforced.fields import Field, anomalies, identify_quantity, read_record
+from xforced.fields.regions import Regions
 from xforced.fields.time.periods import span
 from xforced.fields.time.selection import select
 from xforced.plot.maps import View
 from xforced.plot.panels import colours, displayed, draw_fields
-from xforced.plot.series import FORCED_COLOUR, draw_series, units_of
+from xforced.plot.series import FORCED_COLOUR, cases, draw_series, series_figure, units_of
 
 _RECENT_YEARS = 20
 
@@ -37,8 +40,7 @@ def counterfactual(
     first = dict.fromkeys(read_record(record).record_dims, 0)
     which = "".join(f", {dim} {record[dim].values[0]}" for dim in first if record.sizes[dim] > 1)
     field, without = read_record(record.isel(first)), without.isel(first)
-    time, record = field.time, field.data.where(without.notnull())
-    assert time is not None  # it has a counterfactual
+    time, record = field.require_time(), field.data.where(without.notnull())
     years = select(time).years[-_RECENT_YEARS:]
     is_recent, recent = np.isin(time.years, years), span((years[0], years[-1]))
 
@@ -67,6 +69,28 @@ def counterfactual(
         ax.title.set_fontsize("medium")
     if field.grid.size > 1:
         draw_fields(panels[-1], {f"Taken out of {recent}": parts["removed"]}, units, colours(parts), view)
+    return figure
+
+
+def synthetic_ensemble(result: xr.Dataset, histories: xr.DataArray, region: Regions = "globe") -> Figure:
+    """The record's regional means beside the 5-95% range of its other histories, and the first of them.
+
+    Args:
+        result: A decomposition of one record.
+        histories: What `synthetic_ensemble` made of it.
+        region: As for `regional_mean`.
+    """
+    parts = parts_of(result, region)
+    if "draw" not in getattr(histories, "dims", ()):
+        raise InputError("Pass the result, and then what .forced.synthetic_ensemble() made of it.")
+    means = regional_mean(result, region).rename(total="record")
+    drawn = parts.mean(histories) if isinstance(parts, RegionalParts) else histories
+    means["histories"] = drawn.assign_attrs(units=parts.units).variable
+    means["one_history"] = means["histories"].isel(draw=0)
+    means = displayed(means)
+    panels = cases(means, [dim for dim in means["record"].dims if dim != parts.time.dim])
+    figure = series_figure(len(panels))
+    draw_series(figure, panels, ["histories", "one_history", "record"], f"Anomaly ({units_of(means.record)})")
     return figure
 
 

@@ -12,14 +12,13 @@ from xforced.analysis.parts import Parts
 from xforced.analysis.regional import RegionalParts
 from xforced.errors import InputError
 from xforced.fields import anomalies, is_member_dim, read_record
-from xforced.fields.axes import find_time
 from xforced.fields.regions import Regions, named_weights
 from xforced.fields.time.periods import Period, span
 from xforced.fields.time.steps import TimeStep
 from xforced.plot.answers import hatch_conflict
 from xforced.plot.maps import View
 from xforced.plot.panels import SIZE_COLOURS, colours, displayed, draw_fields, level_dim
-from xforced.plot.series import cases, draw_series, panel_shape, units_of
+from xforced.plot.series import cases, draw_series, series_figure, units_of
 from xforced.results import SEASON_ATTR
 from xforced.skill.matching import on_axes_of
 
@@ -41,7 +40,7 @@ def summary(
         view: "north", "south" or a central longitude. By default it suits the data.
     """
     if Parts(result).grid.size == 1:
-        return _series_figure(regional_mean(result), title or _title(result))
+        return _means_figure(regional_mean(result), title or _title(result))
     parts, which = _first_record(result)
     with_data = parts.time.years[parts.forced.notnull().any(set(parts.forced.dims) - {parts.time.dim}).values]
     first, last = with_data[[0, -1]] if with_data.size else parts.years
@@ -88,12 +87,12 @@ def regional_series(
     means = regional_mean(result, chosen).compute()
     if truth is not None:
         parts = RegionalParts(result, chosen)
-        means["truth"] = parts.mean(_truth_like(parts, truth)).variable
+        means["truth"] = parts.mean(_truth_like(parts, truth)).assign_attrs(units=parts.units).variable
     if regions is None:
         means = means.sel(
             region=means.forced_response.notnull().any(set(means.forced_response.dims) - {"region"})
         )
-    return _series_figure(means, None)
+    return _means_figure(means, None)
 
 
 def snapshot(
@@ -173,21 +172,18 @@ def _label(meaning: str, variable: xr.DataArray) -> str:
 
 
 def _with_record(means: xr.Dataset) -> xr.Dataset:
-    means = displayed(means)
-    record = means.forced_response + means.internal_variability
-    return means.assign(record=record.assign_attrs(units=units_of(means.forced_response)))
+    return displayed(means).rename(total="record")
 
 
-def _series_figure(means: xr.Dataset, title: str | None) -> Figure:
+def _means_figure(means: xr.Dataset, title: str | None) -> Figure:
     """A panel for each region, level or series of a table. Members are drawn as their range."""
-    time_dim = means[find_time(means)].dims[0]
+    time_dim = read_record(means, "forced_response").require_time().dim
     listed = [dim for dim in means.forced_response.dims if dim != time_dim and not is_member_dim(means[dim])]
     panels = {}
     for name, case in cases(_with_record(means), listed).items():
         covered = float(case.coverage.mean()) if "coverage" in case else 1
         panels[name if covered >= 0.9 else f"{name} ({covered:.0%} covered)"] = case
-    rows, columns = panel_shape(len(panels))
-    figure = plt.figure(figsize=(max(3.4 * columns, 7), 2.7 * rows + 0.6), layout="constrained")
+    figure = series_figure(len(panels))
     names = [name for name in ("record", "forced_response", "truth") if name in case]
     draw_series(figure, panels, names, _label("Anomaly", case.record))
     if len(panels) < (count := int(np.prod([means.sizes[dim] for dim in listed]))):
@@ -240,7 +236,7 @@ def _draw_internal_spread(row: SubFigure, parts: Parts, view: View | None) -> No
 def _truth_like(parts: Parts, truth: xr.DataArray) -> xr.DataArray:
     """A true forced response with the decomposition's labels, steps, units, gaps and baseline."""
     given, record = read_record(truth), read_record(parts.result, "forced_response")
-    is_annual = given.time is not None and given.time.step == "year"
+    is_annual = given.require_time().step == "year"
     if is_annual and parts.time.step != "year":
         raise InputError("The truth is annual and the decomposition is not. Decompose with freq='year'.")
     if extra := [str(dim) for dim in given.record_dims if dim != level_dim(parts.forced)]:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -15,8 +16,8 @@ FORCED_COLOUR, RECORD_COLOUR, TRUTH_COLOUR = "#c1272d", "0.45", "#0b5394"
 MAX_PANELS = 20
 
 _COLOURS = {
-    **dict.fromkeys(("total", "record"), RECORD_COLOUR),
-    **dict.fromkeys(("natural", "truth", "counterfactual"), TRUTH_COLOUR),
+    **dict.fromkeys(("total", "record", "last"), RECORD_COLOUR),
+    **dict.fromkeys(("natural", "truth", "counterfactual", "one"), TRUTH_COLOUR),
     "internal": "#009e73",
     "anthropogenic": "#e69f00",
 }
@@ -74,6 +75,12 @@ def panel_shape(count: int) -> tuple[int, int]:
     """Rows and columns."""
     columns = count if count <= 3 else {4: 2, 5: 3, 6: 3, 9: 3}.get(count, 4)
     return -(-count // columns), columns
+
+
+def series_figure(count: int) -> Figure:
+    """A new figure with room for so many panels."""
+    rows, columns = panel_shape(count)
+    return plt.figure(figsize=(max(3.4 * columns, 7), 2.7 * rows + 0.6), layout="constrained")
 
 
 def draw_series(
