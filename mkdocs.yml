@@ -14,6 +14,7 @@ nav:
       - precipitation.md
       - regions.md
       - seasons.md
+      - counterfactual.md
       - small-ensembles.md
   - I want to:
       - Find trends, changes and indices: analysis.md
