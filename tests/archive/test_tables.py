@@ -115,7 +115,7 @@ def test_stations_go_from_table_to_table_and_their_names_stay_text(tmp_path, mon
 @pytest.mark.parametrize("decomposed", [False, True])
 def test_a_table_is_a_driver(tmp_path, run, decomposed):
     warming = run().tas.mean(["lat", "lon"], keep_attrs=True)
-    pd.DataFrame({"year": warming.time.dt.year, "tas": warming}).to_csv(
+    pd.DataFrame({"year": warming.time.dt.year, "tas (K)": warming}).to_csv(
         driver := tmp_path / "a.csv", index=False
     )
     if decomposed:
@@ -143,7 +143,10 @@ def test_a_daily_table_gives_a_daily_counterfactual(tmp_path, monkeypatch):
     days = pd.date_range("1971", "2010-12-31")
     level = np.linspace(0, 1, len(days)) + np.random.default_rng(0).normal(0, 0.5, len(days))
     pd.DataFrame({"date": days, "level": level}).to_csv("lake.csv", index=False)
-    assert main(["counterfactual", "lake.csv", "--baseline", "1971", "1980", "--limits", "none", "none"]) == 0
+    warming = np.linspace(0, 1, 40) + np.random.default_rng(1).normal(0, 0.1, 40)
+    pd.DataFrame({"year": range(1971, 2011), "tas (K)": warming}).to_csv("globe.csv", index=False)
+    words = "counterfactual lake.csv --baseline 1971 1980 --limits none none --driver globe.csv"
+    assert main(words.split()) == 0
     found = pd.read_csv("lake_counterfactual.csv", parse_dates=["date"])
     assert list(found) == ["date", "level"] and (found["date"] == days).all()
     assert abs(found["level"][-3650:].mean() - level[:3650].mean()) < 0.25

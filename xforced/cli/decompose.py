@@ -85,6 +85,7 @@ def report(outcomes: Sequence[Outcome], args: argparse.Namespace) -> int:
     for outcome in outcomes:
         if outcome.status == "failed":
             message = re.sub(r"\b(variable|driver|units|stamps|season)=(?!\S)", r"--\1", outcome.error)
+            message = message.replace(".assign_attrs(units='K')", "its units: in a table, a column 'tas (K)'")
             print(f"{outcome.name}: {message}", file=sys.stderr)
     counts = Counter(outcome.status for outcome in outcomes)
     if not args.quiet:

@@ -237,7 +237,7 @@ def as_table(result: xr.Dataset) -> pd.DataFrame:
     else:
         dates = {"date": np.array([str(date).removesuffix(" 00:00:00") for date in result[name].to_index()])}
     dated = result.drop_vars([key for key in result.coords if result[key].dims in ((), (time.dim,))])
-    dated = dated.rename_dims({time.dim: "_step"})
+    dated = dated.compute().rename_dims({time.dim: "_step"})
     dated = dated.assign_coords({key: ("_step", values) for key, values in dates.items()})
     table = dated.to_dataframe(["_step", *(dim for dim in dated.dims if dim != "_step")]).reset_index()
     places = [key for key in table if key not in ("_step", *dates, *variables)]
