@@ -62,10 +62,13 @@ def cases(folder: Path) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
 
 def alarms(case: str, test: pd.DataFrame, trusted: pd.DataFrame) -> dict[str, object]:
     rule, means = pycect.Rule(26 if "MPAS" in case else 50), pd.concat([test, trusted]).to_numpy(float)
+    is_test = np.arange(len(means)) < TESTS
+    at_defaults = pycect.Rule().failing_sigma(means, is_test) > pycect.CAM_SIGMA
     return {
         "Case": case,
         "Default": not consistency_test(test, trusted, permutations=399).consistent,
-        "PyCECT's rule": rule.failing_sigma(means, np.arange(len(means)) < TESTS) > 2,
+        "PyCECT's rule": rule.failing_sigma(means, is_test) > 2,
+        "The rule at 2.23σ, on 80% of the components": at_defaults,
     }
 
 
@@ -75,11 +78,11 @@ def alarm_table() -> str:
 
 
 def timed(*arguments: object) -> str:
-    """The CPU time and peak memory of Python with these arguments."""
+    """The CPU time of Python with these arguments."""
     child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1)
-    return f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s"
 
 
 def scale_table() -> str:
