@@ -1,10 +1,12 @@
 import os
 
 import filelock
+import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
-from xforced import InputError
+from xforced import InputError, skill
 from xforced.archive import decompose_runs
 from xforced.cli import main
 
@@ -146,3 +148,19 @@ def test_each_repeated_variable_gets_a_result(tmp_path, run):
     for name in "tas", "ts":
         expected = load(tmp_path / "a.nc").forced.decompose("global_mean", variable=name)
         xr.testing.assert_allclose(load(tmp_path / "out" / f"a_{name}_forced.nc"), expected, atol=1e-4)
+
+
+def test_evaluate_scores_a_season_against_that_season(tmp_path):
+    time = xr.date_range("1971-01-01", periods=480, freq="MS") + pd.Timedelta(days=14)
+    coords = {"member": range(3), "time": time, "lat": [-60.0, 0, 60], "lon": [0.0, 120, 240]}
+    summer_warming = np.arange(480) / 100 * time.month.isin([6, 7, 8])
+    values = 288 + summer_warming[:, None, None] + np.random.default_rng(0).normal(size=(3, 480, 3, 3))
+    tas = xr.DataArray(values, coords, name="tas", attrs={"units": "K"})
+    tas.to_netcdf(tmp_path / "runs.nc")
+    tas.forced.decompose("polynomial", season="JJA").to_netcdf(tmp_path / "summers.nc")
+    expected = skill.equivalent_ensemble_size(tas, method="polynomial", season="JJA", regions=["globe"]).rmse
+    ways = ["--method", "polynomial", "--season", "JJA"], ["--estimate", f"{tmp_path}/summers.nc"]
+    for number, way in enumerate(ways):
+        output = tmp_path / f"{number}.nc"
+        assert main(["evaluate", f"{tmp_path}/runs.nc", *way, "--region", "globe", "-o", str(output)]) == 0
+        assert load(output).rmse.item() == pytest.approx(expected.item(), rel=0.01)

@@ -27,8 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="a torch device such as cuda")
     add("--freq", choices=["year", "month"], default="year", help="the result's time step (default: year)")
     add("--season", help="months to average each year, such as DJF or JJAS")
-    add("--units", help="the record's units, if the file leaves a doubt, such as mm/day")
-    add("--stamps", choices=["start", "end"], help="which edge of its step each date marks")
     add(
         "--reference-period",
         nargs=2,
@@ -60,6 +58,8 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the temperature that drives the field (default: a CMIP run's own tas, if it can be found)",
     )
+    add("--units", help="the record's units, if the file leaves a doubt, such as mm/day")
+    add("--stamps", choices=["start", "end"], help="which edge of its step each date marks")
     add("--model", help="a model's name, path or URL (default: the shipped one for the variable)")
     add("--overwrite", action="store_true", help="replace existing results instead of resuming")
     add("--workers", type=int, help="local processes (default: one for each core, as memory allows)")
@@ -69,7 +69,18 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
 
 def file_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those options as `xforced.archive` takes them."""
-    same = ("inputs", "output", "variable", "driver", "model", "overwrite", "workers", "scheduler")
+    same = (
+        "inputs",
+        "output",
+        "variable",
+        "driver",
+        "model",
+        "units",
+        "stamps",
+        "overwrite",
+        "workers",
+        "scheduler",
+    )
     return {name: getattr(args, name) for name in same} | {"progress": not args.quiet}
 
 
@@ -99,7 +110,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--plot needs a name that ends in one of {', '.join(_FIGURE_SUFFIXES)}.")
     if args.plot and is_table(args.output):
         raise InputError("--plot draws from a NetCDF or zarr result. Write to one of those.")
-    same = ("reference", "method", "device", "freq", "season", "member_dim", "units", "stamps")
+    same = ("reference", "method", "device", "freq", "season", "member_dim")
     outcomes = decompose_files(
         **file_options(args),
         **{name: getattr(args, name) for name in same},

@@ -12,7 +12,10 @@ lazy from xforced.fields import anomalies, conversion_factor, is_member_dim, ope
 lazy from xforced.fields.files.catalogue import group_runs, holding, read_catalogue, require_readable
 lazy from xforced.fields.files.identity import kinds_in, require_one_kind
 lazy from xforced.fields.files.runs import find_files
+lazy from xforced.fields.time.dates import dates_at
+lazy from xforced.fields.time.steps import TimeStep
 lazy from xforced.methods import METHODS, options_of
+lazy from xforced.results import SEASON_ATTR
 lazy from xforced.skill.scoring import stack_methods
 lazy from xforced.skill.summaries import UNRESOLVED
 
@@ -27,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--estimate", nargs="+", action="extend", metavar="FILE", help="score these instead, or as well")
     add("--region", nargs="+", action="extend", metavar="NAME", help="such as globe (default: eight)")
     add("--variable", action="append", help="the field, if a file holds several")
+    add("--season", help="months to average each year, such as DJF (default: the estimates', or the year)")
     add("--member-dim", metavar="DIM", help="the dimension that counts members, if its name does not show it")
     add("--model", help="for unet: a model's name, path or URL (default: the shipped one)")
     add("--reference", nargs="+", action="extend", metavar="FILE", help="what scaled_ensemble scales")
@@ -53,13 +57,16 @@ def run(args: argparse.Namespace) -> int:
         users = [name for name in METHODS if option in accepted[name]]
         if not set(users) & set(methods):
             raise InputError(f"--{option} applies to {users[0]}. Add --method {users[0]}.")
-    ensemble = _open_ensemble(args.inputs, variable, args.member_dim)
+    estimates = {path: open_run(path) for path in args.estimate or ()}
+    seasons = (each.attrs[SEASON_ATTR] for each in estimates.values() if SEASON_ATTR in each.attrs)
+    season = args.season or next(seasons, None)
+    ensemble = _open_ensemble(args.inputs, variable, args.member_dim, keep_months=season is not None)
     options = {name: {key: given[key] for key in given.keys() & keys} for name, keys in accepted.items()}
-    shared = {"member_dim": args.member_dim, "regions": args.region}
+    shared = {"member_dim": args.member_dim, "regions": args.region, "season": season}
     scores = {
         method: skill.equivalent_ensemble_size(ensemble, method=method, **shared, **options.get(method, {}))
         for method in methods
-    } | {path: skill.score(ensemble, open_run(path), **shared) for path in args.estimate or ()}
+    } | {path: skill.score(ensemble, estimate, **shared) for path, estimate in estimates.items()}
     stacked = stack_methods({name: each.compute() for name, each in scores.items()})
 
     print(skill.table(stacked).to_string())
@@ -78,8 +85,10 @@ def _temperature_in(pattern: str) -> str | None:
     return next((run.last.variable_id[0] for run in read_drivers(find_files(pattern))), None)
 
 
-def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | None) -> xr.Dataset:
-    """The members' annual anomalies, in memory, over the years that they share."""
+def _open_ensemble(
+    patterns: list[str], variable: str | None, member_dim: str | None, keep_months: bool = False
+) -> xr.Dataset:
+    """The members' annual or monthly anomalies, in memory, over the years that they share."""
     runs = group_runs(holding(require_readable(read_catalogue(find_files(patterns), variable)), variable))
     if not runs:
         raise InputError(
@@ -89,13 +98,16 @@ def _open_ensemble(patterns: list[str], variable: str | None, member_dim: str | 
     kinds = (kinds_in(ds, run.name, run.last.experiment_id) for run, ds in zip(runs, opened, strict=True))
     require_one_kind(set().union(*kinds), "Members")
 
-    fields = [anomalies(read_field(ds, variable)) for ds in opened]
+    fields = [read_field(ds, variable) for ds in opened]
+    keep_months &= all(field.time is not None and field.time.step != "year" for field in fields)
+    fields = [anomalies(field, step=TimeStep.of("month" if keep_months else "year")) for field in fields]
     first, members = fields[0], []
     for field in fields:
         assert field.time is not None
         first.grid.require_same(field.grid)
         factor = conversion_factor(*(each.data.attrs.get("units", "") for each in (field, first)))
-        labelled = field.data.assign_coords({field.time.dim: field.time.years, **first.grid.coords})
+        steps = dates_at(field.time.slots + 0.5, field.time.calendar) if keep_months else field.time.years
+        labelled = field.data.assign_coords({field.time.dim: steps, **first.grid.coords})
         members.append(labelled.copy(data=labelled.values * factor))
     ensemble = members[0] if len(members) == 1 else _stacked(members, [run.name for run in runs], member_dim)
     return ensemble.to_dataset().assign_coords(first.bounds)
