@@ -81,7 +81,8 @@ def test_padding_and_empty_records_change_nothing(make, freq):
     result = split(field, freq=freq)
     assert result.isel(member=0).isnull().to_dataarray().all()
     alone = split(field[1, 240:], freq=freq)
-    xr.testing.assert_allclose(result.isel(member=1).sel(time=alone.time), alone, atol=1e-4)
+    padded = result.isel(member=1).sel(time=alone.time)
+    xr.testing.assert_allclose(*(each.drop_vars("original_sizes") for each in (padded, alone)), atol=1e-4)
 
 
 def test_one_estimator_call_serves_all_parts_of_a_batch(make, monkeypatch):
@@ -135,7 +136,7 @@ def test_result_is_described_and_survives_saving(tas, tmp_path, store):
         with xr.open_dataset(tmp_path / store) as saved:
             xr.testing.assert_identical(saved, result)
 
-    assert result.attrs["method"] == "global_mean" and result.attrs["xforced_format"] == 1
+    assert result.attrs["method"] == "global_mean" and result.attrs["xforced_format"] == 2
     assert result.attrs["source_id"] == "Toy" and "tracking_id" not in result.attrs
     assert result.attrs["history"].startswith("made\n") and "decompose(method=global_mean)" in result.history
     assert result.forced_stderr.standard_name == "air_temperature_anomaly standard_error"

@@ -13,7 +13,9 @@ def test_land_written_as_a_constant_does_not_change_the_sea(make, method, freq, 
     sea = (data.lon > 100) | (abs(data.lat) > 60)
     masked = data.where(sea).forced.decompose(method, freq=freq)
     filled = data.where(sea, land).forced.decompose(method, freq=freq)
-    xr.testing.assert_allclose(filled.where(sea), masked, atol=5e-3)
+    xr.testing.assert_allclose(
+        *(r.drop_vars("original_sizes") for r in (filled.where(sea), masked)), atol=5e-3
+    )
     on_land = filled.forced_response.values[:, ~sea.transpose("lat", "lon").values]
     assert_allclose(on_land, 0 if land else np.nan, atol=1e-3)
 

@@ -52,7 +52,7 @@ def apply_flat(
     kernel = _Kernel(
         function, list(map(len, cores)), shapes, [tuple(out.values()) for out in outputs], batch, dtype
     )
-    if any(array.chunks for array in arrays):
+    if any(array.chunks for array in arrays) and (batch or not _in_whole_records(arrays, cores)):
         arrays = _chunked(arrays, cores, batch or 1)
     known = {dim for core in cores for dim in core}
     results = xr.apply_ufunc(
@@ -71,6 +71,14 @@ def apply_flat(
     for result in results:  # only the coordinates' attributes were wanted
         result.attrs = {}
     return results
+
+
+def _in_whole_records(arrays: list[Any], cores: list[list[Hashable]]) -> bool:
+    """Whether the arrays are chunked alike and no record is split, so that the outputs can match them."""
+    chunks = [dict(zip(array.dims, array.chunks or (), strict=False)) for array in arrays]
+    return all(own == chunks[0] for own in chunks) and all(
+        len(chunks[0].get(dim, ())) == 1 for core in cores for dim in core
+    )
 
 
 def _chunked(arrays: list[Any], cores: list[list[Hashable]], batch: int) -> list[Any]:
