@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-import xforced
 from xforced.fields import Grid, open_run, read_field
 
 GRID = Grid.from_axes(lat=np.arange(-88.75, 90, 2.5), lon=np.arange(1.25, 360, 2.5))

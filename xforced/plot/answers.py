@@ -49,7 +49,7 @@ def analysis(answer: xr.Dataset, title: str | None = None, view: View | None = N
         view: "north", "south" or a central longitude. By default it suits the data.
     """
     keys = [str(key) for key in answer] if isinstance(answer, xr.Dataset) else []
-    drawn = [key for key in keys if key.endswith("_lower") or key.split("_")[0] in ("total", "last")]
+    drawn = [key for key in keys if key.endswith("_lower") or key.split("_")[0] == "total"]
     variables = {key.removesuffix("_lower").removesuffix("_upper"): key for key in drawn}
     if not variables:
         raise InputError("This needs the Dataset that an analysis such as .forced.trend() returns.")

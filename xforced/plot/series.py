@@ -16,7 +16,7 @@ FORCED_COLOUR, RECORD_COLOUR, TRUTH_COLOUR = "#c1272d", "0.45", "#0b5394"
 MAX_PANELS = 20
 
 _COLOURS = {
-    **dict.fromkeys(("total", "record", "last"), RECORD_COLOUR),
+    **dict.fromkeys(("total", "record"), RECORD_COLOUR),
     **dict.fromkeys(("natural", "truth", "counterfactual", "one"), TRUTH_COLOUR),
     "internal": "#009e73",
     "anthropogenic": "#e69f00",
@@ -92,6 +92,8 @@ def draw_series(
         years, case = _along_years(case)
         for name in names:
             _draw_one(ax, years, case, name)
+        if "last_change" in case:  # an outlook starts from the record's last year
+            ax.plot(years[0], case["last_change"].mean(), "ko", clip_on=False, label="The last year itself")
         ax.set_title(title, fontsize="medium", parse_math=False)
         ax.set_xlabel("Year")
         ax.set_ylabel(label, parse_math=False)
@@ -136,7 +138,7 @@ def _draw_one(ax: Axes, years: np.ndarray, case: xr.Dataset, name: str) -> None:
         label = f"{words(name)}, interval" if line is None else None
         ax.fill_between(years, lower.mean(axis=1), upper.mean(axis=1), label=label, **shade)
     if line is not None:
-        width = 0.8 if colour == RECORD_COLOUR else 1.5
+        width = 0.8 if colour == RECORD_COLOUR or name == "one_history" else 1.5
         ax.plot(years, line.mean(axis=1), color=colour, linewidth=width, label=words(name))
 
 
