@@ -5,6 +5,7 @@ import xarray as xr
 
 from xforced import InputError, tutorial
 from xforced.counterfactual import counterfactual, pipeline
+from xforced.decomposition import decompose
 
 BASELINE = (1951, 1970)
 YEARS = np.arange(1950, 2022)
@@ -123,6 +124,12 @@ def test_dask_stays_lazy_and_its_chunks_change_nothing(members, monkeypatch):
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
         lazy = counterfactual(members.chunk(time=25, lon=7), BASELINE, driver)
     np.testing.assert_allclose(lazy[1], counterfactual(members[1], BASELINE, driver[1]), atol=1e-4)
+
+
+@pytest.mark.parametrize("form", [xr.DataArray.copy, xr.DataArray.to_dataset, decompose])
+def test_a_driver_may_be_lazy_too(temperature, form):
+    lazy = counterfactual(temperature.chunk(time=9000), BASELINE, form(WARMING.chunk(year=30)))
+    np.testing.assert_allclose(lazy.values, counterfactual(temperature, BASELINE, WARMING), atol=1e-3)
 
 
 def test_tiles_agree_with_the_whole_grid_and_may_be_empty(members, monkeypatch):

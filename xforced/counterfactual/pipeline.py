@@ -112,7 +112,7 @@ def counterfactual(
         adjustment,
         is_tiled,
     )
-    sizes = da.map_blocks(estimate, means.data, dask.delayed(driver), meta=means.data._meta)
+    sizes = da.map_blocks(estimate, means.data, _as_task(driver), meta=means.data._meta)
     if values.numblocks[0] > 1:  # read the record again, or all of it would wait in memory for the sizes
         values = bind(values, sizes)
     adjusted = _adjusted(values, sizes, _rows(time, years), adjustment)
@@ -185,6 +185,29 @@ def _numbered(means: xr.DataArray, driver: Any, dims: list[Hashable]) -> tuple[x
             numbers = {dim: np.arange(means.sizes[dim])}
             means, driver = means.assign_coords(numbers), driver.assign_coords(numbers)
     return means, driver
+
+
+def _as_task(driver: Labelled | None) -> Any:
+    """One task that gives the driver in memory. `dask.delayed` of a lazy one loses part of its graph."""
+    if driver is None:
+        return None
+    variables = dict(driver.coords.variables)
+    variables |= driver.variables if isinstance(driver, xr.Dataset) else {None: driver.variable}
+    for name, each in variables.items():
+        if each.chunks:
+            values = each.data.rechunk(-1).to_delayed(optimize_graph=False).item()
+            variables[name] = dask.delayed(partial(xr.Variable, each.dims, attrs=each.attrs))(values)
+    name = driver.name if isinstance(driver, xr.DataArray) else None
+    return dask.delayed(partial(_assembled, list(driver.coords), name, driver.attrs))(variables)
+
+
+def _assembled(
+    labels: list[Hashable], name: Hashable, attrs: dict[Any, Any], variables: dict[Any, Any]
+) -> Labelled:
+    coords = {label: variables[label] for label in labels}
+    if None in variables:
+        return xr.DataArray(variables[None], coords, name=name)
+    return xr.Dataset({key: each for key, each in variables.items() if key not in coords}, coords, attrs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,9 +56,8 @@ def match(members: Field, estimates: Estimates, member_dim: str, step: TimeStep)
         parts["record"] = on_axes_of(members, anomalies(replace(given, data=record), step=step))
     # A standard error holds only for its own time step and baseline.
     whole = span((years[0], years[-1]))
-    is_comparable = (
-        np.array_equal(given.time.years, years) and given.data.attrs.get("reference_period", whole) == whole
-    )
+    baseline = given.data.attrs.get("reference_period", given.data.attrs.get("record_period", whole))
+    is_comparable = np.array_equal(given.time.years, years) and baseline == whole
     if is_result and "forced_stderr" in estimates and is_comparable:
         parts["stderr"] = on_axes_of(members, replace(stepped, data=estimates["forced_stderr"]))
 
