@@ -1,8 +1,10 @@
 """Fit the global-mean response to each forcing agent, and write xforced/data/responses.csv.
 
-XFORCED_DATA=... python -m recipes.responses
+XFORCED_DATA=... python -m recipes.responses    refits the whole table to the CMIP6 runs
+python -m recipes.responses FORCING.csv         adds the new years of a later edition of the forcing
 """
 
+import argparse
 import os
 from pathlib import Path
 
@@ -20,9 +22,9 @@ from xforced.methods.numerics.smoothing import spline
 FIT_YEARS = np.arange(1850, 2015)
 
 
-def agent_forcing(folder: Path) -> pd.DataFrame:
+def agent_forcing(path: Path) -> pd.DataFrame:
     """Radiative forcing in W m-2 by year, one column an agent, with quiet volcanic years near zero."""
-    table = pd.read_csv(folder / "radiative_forcing.csv", index_col="year")
+    table = pd.read_csv(path, index_col=0).rename(index=int)  # its authors label each year by its middle
     return pd.DataFrame(
         {
             "greenhouse": table.anthro - table.aerosol,
@@ -112,7 +114,7 @@ def fit_asymmetry(folder: Path, volcanic: pd.Series, response: pd.Series) -> pd.
 
 def fit_responses(folder: Path) -> pd.DataFrame:
     """Fit each single-forcing experiment's multi-model mean."""
-    forcing = agent_forcing(folder)
+    forcing = agent_forcing(folder / "radiative_forcing.csv")
     runs = pd.read_csv(folder / "global_means.csv.gz")
     means = runs.groupby(["experiment", "model", "year"]).tas.mean().groupby(["experiment", "year"]).mean()
     agents = {"hist-GHG": ["greenhouse"], "hist-aer": ["aerosol"], "hist-nat": ["volcanic", "solar"]}
@@ -123,5 +125,33 @@ def fit_responses(folder: Path) -> pd.DataFrame:
     return fits[list(AGENTS)]
 
 
+def extended(table: pd.DataFrame, forcing: pd.DataFrame) -> pd.DataFrame:
+    """The table with the forcing's later years. Each response is fitted to the table's own, and joins on."""
+    last = table.index[-1]
+    if forcing.index[-1] <= last:
+        raise SystemExit(f"The forcing ends in {forcing.index[-1]}, and the table already runs to {last}.")
+    agents = {name: name for name in ("greenhouse", "aerosol", "solar")} | {
+        "volcanic_reconstructed": "volcanic"
+    }
+    fits = pd.DataFrame(
+        {name: fit_response(forcing[[agent]], table[name])[agent] for name, agent in agents.items()}
+    )
+    natural = table.volcanic + table.solar
+    # The forcing does not say in which hemisphere a new eruption was.
+    fits = fits.assign(
+        volcanic=fit_eruptions(forcing.volcanic, natural, natural, table.solar), volcanic_asymmetry=0
+    )
+    later = fits.loc[last + 1 :] - fits.loc[last] + table.loc[last]
+    return pd.concat([table, later])[table.columns]
+
+
 if __name__ == "__main__":
-    fit_responses(Path(os.environ["XFORCED_DATA"]) / "train").to_csv(TABLE, float_format="%.4f")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("forcing", nargs="?", type=Path, help="see docs/citing.md")
+    if path := parser.parse_args().forcing:
+        responses = extended(pd.read_csv(TABLE, index_col=0), agent_forcing(path))
+    else:
+        responses = fit_responses(Path(os.environ["XFORCED_DATA"]) / "train")
+    responses.to_csv(TABLE, float_format="%.4f", index_label="year")

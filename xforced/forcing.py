@@ -10,8 +10,8 @@ HUMAN_AGENTS = ("greenhouse", "aerosol")
 # the forcing table. "volcanic_asymmetry" is the northern less the southern hemisphere, halved.
 NATURAL_AGENTS = ("volcanic", "solar", "volcanic_reconstructed", "volcanic_asymmetry")
 AGENTS = HUMAN_AGENTS + NATURAL_AGENTS
-FIRST_YEAR, LAST_YEAR = 1750, 2025
 TABLE = Path(__file__).parent / "data" / "responses.csv"
+FIRST_YEAR, LAST_YEAR = (int(TABLE.read_text().splitlines()[row].split(",")[0]) for row in (1, -1))
 
 _HUMAN_MEMORY_YEARS, _NATURAL_MEMORY_YEARS = 50, 20
 

@@ -104,6 +104,11 @@ class FirstGuesser(nn.Module):
             torch.where(torch.arange(COVARIATES) == VOLCANIC, FREE, SHUT), persistent=False
         )
 
+    @property
+    def last_known_year(self) -> Tensor:
+        """That of its own table, which may be older than the package's."""
+        return int(TABLE_YEARS[0]) + self.table[:, -1].count_nonzero() - 1
+
     @torch.no_grad()
     def forward(self, record: Anomalies, years: Tensor) -> FirstGuess:
         values, mask, count = record

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from xforced.errors import InputError
-from xforced.forcing import LAST_YEAR
 from xforced.networks.basis_unet.anomalies import Anomalies
 from xforced.networks.basis_unet.first_guess import YEAR_FEATURES, FirstGuesser
 from xforced.networks.basis_unet.layers import COLUMNS, DEGREES, ROWS, TINY
@@ -109,7 +108,7 @@ class BasisUNet(nn.Module):
             changes = find_changes(anomalies, self.map_head.conflicts)
             if changes is not None:
                 anomalies = anomalies.plus(-changes.series.mT @ changes.maps)
-            factors = self._factors(anomalies, years, in_scenario=years > LAST_YEAR)
+            factors = self._factors(anomalies, years, in_scenario=years > self.first_guess.last_known_year)
             if changes is not None:
                 factors = _with_changes(factors, changes)
             if lost is not None:
