@@ -20,12 +20,14 @@ lint: $(TOOLS)
 docs: $(TOOLS)
 	$(BIN)/zensical build --strict --clean
 
-# Redraws the committed figures and tables of the README, the worked pages, docs/analysis.md and docs/method.md.
+# Redraws the manual's figures, and refills its tables but those of accuracy, speed and consistency.
 figures: $(TOOLS)
+	$(BIN)/python -m manual.examples
+	$(BIN)/python -m manual.observations
 	$(BIN)/python -m benchmarks.indices
-	$(BIN)/python -m benchmarks.attribution
+	$(BIN)/python -m benchmarks.monthly
+	$(BIN)/python -m benchmarks.counterfactual
 	$(BIN)/python -m benchmarks.ablation
-	$(BIN)/python -m benchmarks.manual
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -8,26 +8,21 @@ theme:
 
 nav:
   - Quick start: index.md
-  - Should I use this?: should-i-use-this.md
   - Worked examples:
       - observations.md
-      - precipitation.md
-      - regions.md
-      - seasons.md
+      - warming-levels.md
       - counterfactual.md
-      - small-ensembles.md
+      - Precipitation, sea level and stations: variables.md
+      - seasons.md
+      - ensembles.md
   - I want to:
-      - Find trends, changes and indices: analysis.md
+      - Find and draw trends, changes and indices: analysis.md
       - Put an interval on them: uncertainty.md
-      - Draw figures: figures.md
       - Read my files: files.md
-      - Use another variable: variables.md
-      - Get monthly results: monthly.md
       - Process an archive: archives.md
       - Score a method: scoring.md
       - Train and share a model: retraining.md
       - Test runs against an ensemble: consistency.md
-      - Move from PyCECT: pycect.md
   - How it works:
       - method.md
       - model-card.md
@@ -35,8 +30,6 @@ nav:
   - Benchmarks:
       - accuracy.md
       - speed.md
-      - accuracy-tables.md
-      - data.md
   - api.md
   - citing.md
 

@@ -1,4 +1,7 @@
-"""Time `decompose` on a GPU against the same machine's CPU, and measure how far their results differ."""
+"""Time `decompose` on a GPU against the same machine's CPU, and measure how far their results differ.
+
+python -m benchmarks.gpu
+"""
 
 import time
 

@@ -1,18 +1,22 @@
-"""Score monthly decompositions against two simpler ways to get one.
+"""Score monthly decompositions against two simpler ways to get one: `python -m benchmarks.monthly`.
 
-Usage: XFORCED_DATA=... python benchmarks/monthly.py [METHOD ...]
+Needs XFORCED_DATA, and rewrites the table in docs/seasons.md.
 """
 
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from benchmarks.pages import markdown, update_page
 from xforced.fields import identify_quantity, read_field
 from xforced.methods.classical.global_mean import GlobalMean
 from xforced.methods.numerics.regression import regress
+
+PAGE = Path(__file__).parents[1] / "docs" / "seasons.md"
+METHODS = ("global_mean", "unet")
 
 
 def flat(data):
@@ -49,21 +53,25 @@ def error(estimate, months, area):
     return np.sqrt(np.average(((estimate - others) ** 2).mean(axis=(0, 1, 2)) - noise, weights=area))
 
 
-def main(methods):
+def main():
     ds = xr.load_dataset(Path(os.environ["XFORCED_DATA"]) / "test" / "CESM2_ssp585_monthly.nc")
     months, grid = flat(ds.forced.anomaly(freq="month")), read_field(ds).grid
     regions = {"Globe": grid.area, "North of 60°N": grid.area * (grid.lat > 60)}
     estimates = {"Regression for each calendar month": regression_by_month(ds, months)}
-    for method in methods:
+    for method in METHODS:
         annual = flat(ds.forced.decompose(method).forced_response)
         estimates[f"`{method}`, annual, interpolated"] = interpolated(annual)
         monthly = ds.forced.decompose(method, freq="month").forced_response
         estimates[f'`{method}`, `freq="month"`'] = flat(monthly)
 
-    print("| Estimate |", " | ".join(f"{region} (K)" for region in regions), "|\n|---|---|---|")
-    for name, estimate in estimates.items():
-        print(f"| {name} |", " | ".join(f"{error(estimate, months, w):.3f}" for w in regions.values()), "|")
+    errors = {
+        f"{region} (K)": {name: f"{error(each, months, area):.3f}" for name, each in estimates.items()}
+        for region, area in regions.items()
+    }
+    table = markdown(pd.DataFrame(errors), "Estimate")
+    print(table)
+    update_page(PAGE, {"monthly": table})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["global_mean", "unet"])
+    main()

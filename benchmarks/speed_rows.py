@@ -17,7 +17,7 @@ lazy import torch
 lazy import xesmf
 lazy from distributed import Client
 
-from benchmarks.histories import history
+from tests.consistency.histories import history
 from xforced.fields import Grid, open_run
 lazy from xforced.archive import decompose_files
 lazy from xforced.networks.paper import PaperUNet

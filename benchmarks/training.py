@@ -1,6 +1,6 @@
 """Measure training: its speed, its memory on an archive of the paper's size, and its skill on little data.
 
-Usage: XFORCED_DATA=... python benchmarks/training.py {speed,memory,precipitation,small}
+Usage: XFORCED_DATA=... python -m benchmarks.training {speed,memory,small}
 """
 
 import argparse

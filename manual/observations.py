@@ -1,6 +1,6 @@
-"""What xforced says of the observed records: `python -m benchmarks.attribution`.
+"""What xforced says of the observed records: `python -m manual.observations`.
 
-Needs XFORCED_DATA. Rewrites the tables and figure in docs/observations.md, and the README's figure.
+Needs XFORCED_DATA. Rewrites the tables of docs/observations.md, and its figure of the attributions.
 """
 
 import os
@@ -131,5 +131,3 @@ if __name__ == "__main__":
     print(*tables.values(), sep="\n\n")
     update_page(DOCS / "observations.md", tables)
     draw(frames).savefig(DOCS / "attribution.png", dpi=90)
-    summary = results["GISTEMP v3"].forced.plot(title="GISTEMP v3, decomposed by xforced")
-    summary.savefig(DOCS / "gistemp.png", dpi=90)

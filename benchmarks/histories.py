@@ -1,1 +1,0 @@
-from tests.consistency.histories import history  # noqa: F401

@@ -1,0 +1,1 @@
+"""The tools that fill the manual with its figures and tables."""
