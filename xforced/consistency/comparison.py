@@ -124,6 +124,7 @@ def read_sides(
             new = read(test, reduce_test, part)
             old = summary.read(stored, part) if stored else read(trusted, reduce, part)
             pooled.append(pool(new, _of_one_kind(old), part, ignore_gaps))
+            del new, old  # or two batches' maps are in memory at once
     variables = {name: variable for ds in pooled for name, variable in ds.variables.items()}
     variables[COUNTS] = xr.Variable.concat([ds.variables[COUNTS] for ds in pooled], "/variable")
     runs = xr.Dataset(variables) if len(pooled) > 1 else pooled[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Finding(NamedTuple):
     def on_cells(self, kind: str, values: np.ndarray) -> np.ndarray:
         """Give each cell the value of its box."""
         boxes = self.layout.boxes
-        return values.astype(np.float32)[:, boxes.index] if boxes and kind in CELL_KINDS else values
+        return values.astype(np.float32).take(boxes.index, axis=1) if boxes and kind in CELL_KINDS else values
 
     def effect(self, kind: str) -> np.ndarray:
         """(level, item) size of the difference, from the cells themselves where that is known."""
@@ -53,7 +54,8 @@ class Finding(NamedTuple):
             return effect
         exact = self.difference
         if kind == "region_difference" and weights is not None:
-            exact = np.nan_to_num(exact) @ weights.T / (np.isfinite(exact) @ weights.T).clip(1e-300)
+            weights, present = weights.T.astype(np.float32), np.isfinite(exact)
+            exact = np.where(present, exact, 0) @ weights / (present @ weights).clip(1e-30)
         return np.where(np.isnan(effect), np.nan, exact)
 
 
@@ -69,6 +71,8 @@ def diagnosed_regions(layout: Layout, regions: Regions | None) -> tuple[list[str
     """Names and (region, cell) weights. A default region that the grid misses has zero weights."""
     if (grid := layout.grid) is None:
         return [], None
+    if layout.weights and len(grid.dims) == 1:  # the file has the areas, so a mesh need not be triangulated
+        grid = replace(grid, stated_kind=grid.stated_kind or "stations")
     if regions is not None:
         names, weights = named_weights(grid, regions)
     else:

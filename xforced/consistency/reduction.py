@@ -175,16 +175,16 @@ def pool(
             [new.data, old.data], dtype=np.float32 if singles and not layout.boxes else float
         )
         if layout.boxes:
-            new_mean, old_mean = (
-                ds.variables[f"{name}/total"].data / ds.sizes[RUN] for ds in (test, trusted)
-            )
+            new_total, old_total = (ds.variables[f"{name}/total"].data for ds in (test, trusted))
             if singles == 1:
                 rounding = np.finfo(np.float32).eps * np.fmax.reduce(abs(values), (0, 2, 3), keepdims=True)
                 values = np.where(np.ptp(values, axis=0) <= rounding, values[0], values)
             if ignore_gaps:  # the mean of part of a box cannot be compared with that of all of it
-                expected = layout.boxes.means(np.isfinite(old_mean))[:, None]
+                expected = layout.boxes.means(np.isfinite(old_total))[:, None]
                 values[0, test.variables[f"{name}/coverage"].data < expected - 1e-9] = np.nan
-            difference = (new_mean - old_mean).astype(np.float32)
+            difference = np.empty(old_total.shape, np.float32)
+            for level, own in enumerate(difference):  # a level stays in the processor's cache
+                own[:] = new_total[level] / len(new) - old_total[level] / len(old)
             variables[f"{name}/difference"] = xr.Variable([f"{name}/level", f"{name}/cell"], difference)
         variables |= labelled(name, {"": [values]}, {"units": old.attrs["units"] or new.attrs["units"]})
     runs, counts = (

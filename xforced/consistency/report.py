@@ -52,11 +52,12 @@ def ranked_variables(result: xr.Dataset) -> list[str]:
 def _flagged(result: xr.Dataset, key: str) -> dict[str, Any]:
     """How many items of a diagnostic are significant, and the few with the largest effect."""
     effect, p_value = result.variables[key], result.variables[f"{key}_p_value"]
+    flagged = np.flatnonzero((p_value.values <= result.attrs["alpha"]) & ~np.isnan(effect.values))
+    values = effect.values.flat[flagged]
     with np.errstate(divide="ignore"):
-        size = np.abs(np.log(effect.values) if key.endswith("ratio") else effect.values).ravel()
-    flagged = np.flatnonzero((p_value.values.ravel() <= result.attrs["alpha"]) & ~np.isnan(size))
+        size = np.abs(np.log(values) if key.endswith("ratio") else values)
     largest, coords = [], result[key].coords.variables if flagged.size else {}
-    for index in flagged[np.argsort(-size[flagged])[:LISTED]]:
+    for index in flagged[np.argsort(-size)[:LISTED]]:
         position = dict(zip(effect.dims, np.unravel_index(index, effect.shape), strict=True))
         labels = {name: v.values[tuple(position[dim] for dim in v.dims)] for name, v in coords.items()}
         where = {str(name): _text(np.asarray(label)) for name, label in (position | labels).items()}

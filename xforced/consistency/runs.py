@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from xforced.fields.files.tables import is_table, read_table
 from xforced.fields.values.possible import VALID_ATTRS
 
 NUMERIC = "fiub"
-SMALL_FILE_BYTES = 2**26  # up to about here, decoding a file takes longer than reading it
+SMALL_FILE_BYTES = 2**26  # of the values read; up to about here, decoding their file takes longer
 _TO_DECODE = {"scale_factor", "add_offset", "_Unsigned", "dtype", *VALID_ATTRS}
 LABELS_THE_RUNS = "it only labels the runs"
 FEWEST_TO_SEE_A_COUNT = 10  # fewer distinct values may be evenly spaced by chance
@@ -93,15 +94,17 @@ def open_each(
 ) -> Iterator[xr.Dataset]:
     """`open_runs` of each source in turn, of which only these variables and the labels may be read.
 
-    A small file that differs from the one before only in its results is not decoded again: its values take
-    their place in the same Dataset.
+    A file that differs from the one before only in its results is not decoded again, if few are read: its
+    values take their place in the same Dataset.
     """
     ds, labels, expected = xr.Dataset(), {""}, None
     for source in sources:
         with ExitStack() as stack:
+            # Each chunk is read once, so the library's cache would only hold a second copy of the file.
+            stack.callback(netCDF4.set_chunk_cache, *netCDF4.get_chunk_cache())
+            netCDF4.set_chunk_cache(0)
             paths = files_of([source])
             file = _open_netcdf(paths[0], stack) if len(paths) == 1 else None
-            is_small = paths and paths[0].stat().st_size <= SMALL_FILE_BYTES
             if (
                 file
                 and expected
@@ -114,9 +117,12 @@ def open_each(
             else:
                 ds = stack.enter_context(open_runs(source, selection))
                 labels = {*map(str, _axis_names(ds)), *WEIGHTS}
-                expected = (
-                    outline(file, labels) if file and is_small and not ds.encoding["member_dim"] else None
-                )
+                size = sum(variable.nbytes for name, variable in ds.variables.items() if name in names)
+                expected = None
+                if file and size <= SMALL_FILE_BYTES and not ds.encoding["member_dim"]:
+                    expected = outline(file, labels)
+                    for label in labels & ds.variables.keys():  # or the file is opened again for them
+                        ds.variables[label].load()
             yield ds
 
 
@@ -150,7 +156,7 @@ def _refill(ds: xr.Dataset, file: netCDF4.Dataset, names: Collection[str], step:
         values = np.asarray(stored[name][tuple(chosen.get(dim, slice(None)) for dim in dims)])
         values = values.astype(ds.variables[name].dtype, copy=False)
         for key in attrs.keys() & {"_FillValue", "missing_value"}:
-            for fill in np.ravel(attrs[key]):
+            for fill in filterfalse(np.isnan, np.ravel(attrs[key])):
                 values[values == fill] = np.nan
         ds.variables[name].data = values
     return True

@@ -46,40 +46,39 @@ def write(
     distinct = list(dict.fromkeys(layouts.values()))
     entries: list[dict[str, Any]] = []
     remove_partials(path)
-    with replacing(path) as partial:
-        _labels(distinct).to_netcdf(partial, engine="netcdf4")
-        with netCDF4.Dataset(partial, "a") as file:
-            group = file.createGroup("runs")
-            for number, layout in enumerate(distinct):
-                if layout.boxes:
-                    _put(group, f"box_{number}", layout.boxes.index)
-                    _put(group, f"area_{number}", layout.boxes.cell_area)
-            for ds in batches:
-                variables, runs = ds.variables, ds.variables[RUN].values.tolist()
-                for name, counts in zip(
-                    filter(ds.__contains__, layouts), variables[COUNTS].values.T, strict=True
-                ):
-                    _put(group, f"values_{len(entries)}", variables[name].values.reshape(len(runs), -1))
-                    if layouts[name].boxes:
-                        _put(
-                            group,
-                            f"mean_{len(entries)}",
-                            variables[f"{name}/total"].values.ravel() / len(runs),
-                        )
-                    own = {"name": name, "layout": distinct.index(layouts[name]), "sizes": counts.tolist()}
-                    entries.append(own | variables[name].attrs)
-            contents = {
-                "runs": runs,
-                "variables": entries,
-                "layouts": [_described(layout) for layout in distinct],
-                "step": selection.step,
-                "member_dim": selection.member_dim,
-                "chosen": selection.variables,
-                "excluded": selection.exclude,
-                "not_tested": not_tested | ds.attrs["not_tested"],
-            }
-            attrs = {FORMAT_ATTR: FORMAT_VERSION, "xforced_version": xforced.__version__}
-            file.setncatts(attrs | {"contents": json.dumps(contents)})
+    with replacing(path) as partial, netCDF4.Dataset(partial, "w") as file:
+        _labels(distinct).dump_to_store(xr.backends.NetCDF4DataStore(file))  # `to_netcdf` imports dask
+        group = file.createGroup("runs")
+        for number, layout in enumerate(distinct):
+            if layout.boxes:
+                _put(group, f"box_{number}", layout.boxes.index)
+                _put(group, f"area_{number}", layout.boxes.cell_area)
+        for ds in batches:
+            variables, runs = ds.variables, ds.variables[RUN].values.tolist()
+            for name, counts in zip(
+                filter(ds.__contains__, layouts), variables[COUNTS].values.T, strict=True
+            ):
+                _put(group, f"values_{len(entries)}", variables[name].values.reshape(len(runs), -1))
+                if layouts[name].boxes:
+                    _put(
+                        group,
+                        f"mean_{len(entries)}",
+                        variables[f"{name}/total"].values.ravel() / len(runs),
+                    )
+                own = {"name": name, "layout": distinct.index(layouts[name]), "sizes": counts.tolist()}
+                entries.append(own | variables[name].attrs)
+        contents = {
+            "runs": runs,
+            "variables": entries,
+            "layouts": [_described(layout) for layout in distinct],
+            "step": selection.step,
+            "member_dim": selection.member_dim,
+            "chosen": selection.variables,
+            "excluded": selection.exclude,
+            "not_tested": not_tested | ds.attrs["not_tested"],
+        }
+        attrs = {FORMAT_ATTR: FORMAT_VERSION, "xforced_version": xforced.__version__}
+        file.setncatts(attrs | {"contents": json.dumps(contents)})
 
 
 def _described(layout: Layout) -> dict[str, Any]:
@@ -150,7 +149,8 @@ def read(path: Path, layouts: Mapping[str, Layout]) -> xr.Dataset:
             (number, entry), (levels, steps, _) = entries[name], layout.shape
             parts = {"": [group[f"values_{number}"][:].reshape(runs, levels, steps, -1)]}
             if layout.boxes:
-                parts["total"] = [group[f"mean_{number}"][:].reshape(levels, -1) * runs]
+                parts["total"] = [group[f"mean_{number}"][:].reshape(levels, -1)]
+                parts["total"][0] *= runs
             variables |= labelled(name, parts, {key: entry[key] for key in ("units", "is_single")})
     counts = np.transpose([entries[name][1]["sizes"] for name in layouts])
     attrs = {"kinds": set(), "not_tested": contents.get("not_tested", {})}
