@@ -3,6 +3,7 @@
 XFORCED_DATA=... python -m benchmarks.centres [alarms] [scale]
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -78,14 +79,15 @@ def alarm_table() -> str:
 
 
 def timed(*arguments: object) -> str:
-    """The CPU time of Python with these arguments."""
+    """The CPU time and peak memory of Python with these arguments."""
     child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1)
-    return f"{usage.ru_utime + usage.ru_stime:.1f} s"
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
 
 
 def scale_table() -> str:
+    compileall.compile_dir(PAGE.parents[1] / "xforced", quiet=1)  # as installing it does
     columns = {}
     for runs, variables, cells, levels in SIZES:
         with tempfile.TemporaryDirectory() as scratch:

@@ -172,3 +172,28 @@ def test_clashing_names_are_refused_before_the_runs_are_read(folders, tmp_path):
     (tmp_path / "damaged.nc").write_bytes(b"")
     with pytest.raises(InputError, match="would hide"):
         consistency_test(tmp_path / "damaged.nc", [clashing, clashing])
+
+
+def test_a_run_that_left_only_its_log_is_refused(folders, capsys):
+    for folder in ("run2/hist", "run2/logs", "logs"):
+        Path("new", folder).mkdir(parents=True)
+        Path("new", folder, "model.log").write_text("started")
+    folders[2].to_netcdf("new/run2/hist/h0.nc")
+    assert check() == 0
+    Path("new/run10/logs").mkdir(parents=True)
+    Path("new/run10/logs/model.log").write_text("started")
+    assert check() == 2
+    assert "run10 is named as the runs are" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("in_files", [False, True])
+def test_a_field_kept_as_a_coordinate_is_tested(make_runs, in_files, tmp_path):
+    tas, ps = (make_runs(years=2, degrees=30, seed=seed) for seed in (0, 1))
+    ps[1] += 50
+    runs = tas.to_dataset().assign_coords(ps=ps)
+    sides = runs.head(member=3), runs.tail(member=20)
+    if in_files:
+        for index in range(23):
+            runs.isel(member=index, drop=True).to_netcdf(tmp_path / f"{index:02}.nc")
+        sides = sorted(tmp_path.iterdir())[:3], sorted(tmp_path.iterdir())[3:]
+    assert "of 'ps'" in consistency_test(*sides).verdict.reason

@@ -17,14 +17,8 @@ from xforced.consistency import pycect, summary
 from xforced.consistency.diagnostics import require_distinct_outputs
 from xforced.consistency.files import Runs, Source, files_of, find_runs
 from xforced.consistency.layout import RUN, Layout, layouts_of
-from xforced.consistency.reduction import COUNTS, join, pool, reduce_run
-from xforced.consistency.runs import (
-    Selection,
-    as_names,
-    open_each,
-    open_runs,
-    require_variables,
-)
+from xforced.consistency.reduction import COUNTS, Reduced, join, pool, reduce_run
+from xforced.consistency.runs import Selection, as_names, open_each, open_runs, require_variables
 from xforced.errors import InputError
 from xforced.fields.files.identity import require_one_kind
 
@@ -33,7 +27,7 @@ FILES_PER_TASK = 8
 BYTES_PER_WORKER = 2**30  # less is read sooner than a process starts
 
 type Layouts = dict[str, Layout]
-type Reduce = Callable[[xr.Dataset, Layouts], xr.Dataset]
+type Reduce = Callable[[xr.Dataset, Layouts], Reduced]
 
 
 def summarise(
@@ -105,10 +99,11 @@ def read_sides(
         trusted = [(trusted[0][0], means)]
     is_complete = means is None  # whether a variable that the trusted runs lack was never in them
     if stored := _summary_path(trusted):
-        if len(summary.contents_of(stored)["variables"]) > 1:  # else a DataArray takes the one name
+        contents = summary.contents_of(stored)
+        if len(contents["variables"]) > 1:  # else a DataArray takes the one name
             selection = _with_array_name(selection, test)
-        layouts, selection = summary.read_layouts(stored, selection)
-        is_complete = "excluded" in summary.contents_of(stored)  # before xforced 0.3, it did not say
+        layouts, selection = summary.read_layouts(stored, contents, selection)
+        is_complete = "excluded" in contents  # before xforced 0.3, it did not say
     else:
         layouts, selection = _trusted_layouts(trusted, _with_array_name(selection, test + trusted))
     require_distinct_outputs(layouts)
@@ -169,7 +164,7 @@ def _require_dimension(member_dim: Hashable, sources: list[Source], selection: S
 
 def _reduce_all_of(
     known: Collection[str], selection: Selection, ds: xr.Dataset, layouts: Layouts, is_complete: bool = True
-) -> xr.Dataset:
+) -> Reduced:
     """`reduce_run`, accounting for any variable that is not `known` from the trusted runs."""
     extra = [name for name in ds.encoding["variables"] if name not in known and selection.wants(name)]
     if extra and is_complete:
@@ -181,12 +176,12 @@ def _reduce_all_of(
     return reduce_run(ds, layouts)
 
 
-def _reduce_to_means(reduce: Reduce, ignore_gaps: bool, ds: xr.Dataset, layouts: Layouts) -> xr.Dataset:
+def _reduce_to_means(reduce: Reduce, ignore_gaps: bool, ds: xr.Dataset, layouts: Layouts) -> Reduced:
     return reduce(pycect.global_means(ds, layouts, ignore_gaps), layouts)
 
 
-def _of_one_kind(trusted: xr.Dataset) -> xr.Dataset:
-    require_one_kind(trusted.attrs["kinds"], "The trusted runs")
+def _of_one_kind(trusted: Reduced) -> Reduced:
+    require_one_kind(trusted.kinds, "The trusted runs")
     return trusted
 
 
@@ -208,16 +203,16 @@ def _read(
     sources: list[Source],
     reduce: Reduce,
     layouts: Layouts,
-) -> xr.Dataset:
+) -> Reduced:
     """These variables of one side, reduced and joined in order."""
 
     def shown(items: Iterable, total: int) -> Iterable:
         return tqdm(items, "Reading", total, leave=False, delay=1) if progress and total > 3 else items
 
-    def read(own: Iterable[Source]) -> xr.Dataset:
+    def read(own: Iterable[Source]) -> Reduced:
         return join((reduce(ds, layouts) for ds in open_each(own, selection, layouts)), layouts)
 
-    def read_on_worker(own: Iterable[Source]) -> xr.Dataset:
+    def read_on_worker(own: Iterable[Source]) -> Reduced:
         with cluster.NETCDF_LOCK:
             return read(own)
 

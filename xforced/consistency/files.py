@@ -1,6 +1,7 @@
 """Find the runs in what the user gave, and which files make up each."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ type Given = InMemory | str | os.PathLike
 type Runs = Given | Sequence[Given]
 # A title, and an object or the files of one run or ensemble: for each set of variables, its pieces in time.
 type Source = tuple[str, InMemory | list[list[Path]]]
+
+_NUMBER = re.compile(r"\d+")
 
 
 def find_runs(runs: Runs, role: str) -> tuple[list[Source], dict[str, str]]:
@@ -51,14 +54,23 @@ def is_data(file: Path) -> bool:
 
 
 def _notes_among(files: list[Path]) -> set[Path]:
-    """The logs and other text beside files that are named as data. Any other file must be a run."""
+    """The logs and other text beside files that are named as data. Any other file must be a run.
+
+    So must a folder that differs from a run's only in its number: a run that crashed leaves only its log.
+    """
 
     def is_text(file: Path) -> bool:
         with file.open("rb") as opened:
             return b"\0" not in opened.read(1024)
 
     data = {*filter(is_data, files)} or {file for file in files if is_table(file) or file.is_dir()}
-    return {file for file in files if data and file not in data and file.is_file() and is_text(file)}
+    notes = {file for file in files if data and file not in data and file.is_file() and is_text(file)}
+    with_runs = {folder for file in {*files} - notes for folder in file.parents}
+    numbered = {_NUMBER.sub("0", str(folder)) for folder in with_runs}
+    for folder in sorted({folder for note in notes for folder in note.parents} - with_runs):
+        if _NUMBER.sub("0", str(folder)) in numbered:
+            raise InputError(f"{folder} is named as the runs are, but holds no results. Mend or remove it.")
+    return notes
 
 
 def _sort_into_runs(files: list[Path]) -> list[Source]:

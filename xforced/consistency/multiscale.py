@@ -49,15 +49,10 @@ class ViewFit:
 
     def __add__(self, other: ViewFit) -> ViewFit:
         kernels = [fit.kernel for fit in (self, other) if fit.kernel is not None]
-        features, kernel = (
-            np.hstack([self.features, other.features]),
-            reduce(np.add, kernels) if kernels else None,
-        )
+        features = np.hstack([self.features, other.features])
+        kernel = reduce(np.add, kernels) if kernels else None
         return ViewFit(
-            features,
-            kernel,
-            self.rank + other.rank,
-            np.maximum(self.correlation, other.correlation),
+            features, kernel, self.rank + other.rank, np.maximum(self.correlation, other.correlation)
         )
 
     def statistics(self, contrast: Contrasts) -> np.ndarray:

@@ -72,7 +72,8 @@ def global_means(ds: xr.Dataset, names: Iterable[str], ignore_gaps: bool) -> xr.
                     "If the trusted runs had the same gaps, pass ignore_gaps=True."
                 )
             mean = np.nansum(values * area, axis=2) / (~np.isnan(values) @ area)
-        means[name] = xr.Variable(own, mean.mean(axis=1).reshape([-1] if own else []))
+        units = {"units": variable.attrs.get("units", "")}
+        means[name] = xr.Variable(own, mean.mean(axis=1).reshape([-1] if own else []), units)
     reduced = xr.Dataset(means, xr.Coordinates({layout.RUN: ds.variables[layout.RUN]}, indexes={}))
     reduced.encoding = ds.encoding
     return reduced

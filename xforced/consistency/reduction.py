@@ -1,14 +1,9 @@
-"""Reduce runs to what the test needs of them, and join what is left.
-
-A reduced Dataset holds each variable as (run, level, step, box or cell), and in `/counts` how many values of
-each a run had. A variable `T` in boxes also has `T/total`, the (level, cell) sum of the runs' time means, and
-`T/coverage`, the least share of each box that a run had.
-"""
+"""Reduce runs to what the test needs of them, and join what is left."""
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
@@ -20,14 +15,34 @@ from xforced.fields.values.units import is_temperature, parse_units
 
 CHUNK_VALUES = 2**22  # read at a time, unless one run has more
 COUNTS, IS_TEST = "/counts", "/is_test"
-_AXES = {"": ("level", "step", "box"), "total": ("level", "cell"), "coverage": ("level", "step", "box")}
 
 
-def reduce_run(ds: xr.Dataset, layouts: Mapping[str, Layout]) -> xr.Dataset:
+@dataclass
+class Reduced:
+    """What is kept of some runs.
+
+    Attributes:
+        runs: Their names.
+        counts: (run, variable) how many values each had.
+        parts: For each variable, under "", (run, level, step, box or cell) values. One in boxes also has
+            "total", the (level, cell) sum of the runs' time means, and "coverage", the least share of each
+            (level, step, box) that a run had.
+        attrs: Each variable's `units`, and whether it `is_single` in precision.
+    """
+
+    runs: np.ndarray
+    counts: np.ndarray
+    parts: dict[str, dict[str, np.ndarray]]
+    attrs: dict[str, dict]
+    kinds: set
+    not_tested: dict[str, str]
+
+
+def reduce_run(ds: xr.Dataset, layouts: Mapping[str, Layout]) -> Reduced:
     """Reduce a run or an ensemble from `open_runs`, after checking that it has these layouts."""
     require_variables(ds, layouts)
     runs = ds.variables[RUN].values
-    variables: dict[str, xr.Variable] = {}
+    kept, attrs = {}, {}
     counts, orders = np.empty((len(runs), len(layouts)), int), {}
     for column, (name, layout) in enumerate(layouts.items()):
         if (key := (layout, axes_key(ds, name))) not in orders:
@@ -40,9 +55,12 @@ def reduce_run(ds: xr.Dataset, layouts: Mapping[str, Layout]) -> xr.Dataset:
                 raise InputError(f"{name!r} is infinite in {run}. Mask those values or leave the run out.")
             counts[rows, column] = values[0].size if present is None else present.sum(axis=(1, 2, 3))
             _collect(parts, _in_boxes(values, present, layout.boxes) if layout.boxes else {"": values})
-        attrs = {"units": str(ds.variables[name].attrs.get("units", "")), "is_single": values.itemsize == 4}
-        variables |= labelled(name, parts, attrs)
-    return as_dataset(variables, runs, counts, {key: ds.encoding[key] for key in ("kinds", "not_tested")})
+        attrs[name] = {
+            "units": str(ds.variables[name].attrs.get("units", "")),
+            "is_single": values.itemsize == 4,
+        }
+        kept[name] = _joined(parts)
+    return Reduced(runs, counts, kept, attrs, ds.encoding["kinds"], ds.encoding["not_tested"])
 
 
 def _order_of_axes(ds: xr.Dataset, name: str, expected: Layout) -> list[Hashable]:
@@ -102,49 +120,29 @@ def _collect(parts: dict[str, list[np.ndarray]], more: Mapping[str, np.ndarray])
             parts[kind].append(values)
 
 
-def labelled(name: str, parts: Mapping[str, Sequence[np.ndarray]], attrs: dict) -> dict[str, xr.Variable]:
-    """The entries of a reduced Dataset for one variable, from its values ("") and any total and coverage."""
-    variables = {}
-    for kind, arrays in parts.items():
-        dims, values = [f"{name}/{axis}" for axis in _AXES[kind]], arrays[0]
-        if kind:
-            variables[f"{name}/{kind}"] = xr.Variable(dims, values, fastpath=True)
-        else:
-            values = np.concatenate(arrays) if len(arrays) > 1 else values
-            variables[name] = xr.Variable([RUN, *dims], values, attrs, fastpath=True)
-    return variables
+def _joined(parts: Mapping[str, list[np.ndarray]]) -> dict[str, np.ndarray]:
+    return {kind: np.concatenate(arrays) if len(arrays) > 1 else arrays[0] for kind, arrays in parts.items()}
 
 
-def as_dataset(variables: dict, runs: Any, counts: np.ndarray, attrs: dict[str, Any]) -> xr.Dataset:
-    """A reduced Dataset, given the runs' names and (run, variable) counts."""
-    names = xr.Coordinates({RUN: np.asarray(runs)}, indexes={})
-    return xr.Dataset(variables | {COUNTS: ((RUN, "/variable"), counts)}, names, attrs)
-
-
-def join(reduced: Iterable[xr.Dataset], names: Iterable[str]) -> xr.Dataset:
+def join(reduced: Iterable[Reduced], names: Iterable[str]) -> Reduced:
     """Put reduced runs together as they come, if their units agree."""
     parts: dict[str, dict[str, list[np.ndarray]]] = {name: defaultdict(list) for name in names}
     attrs: dict[str, dict] = {name: {"units": "", "is_single": False} for name in parts}
     not_tested: dict[str, str] = {}
     runs, counts, kinds = [], [], set()
-    for ds in reduced:
-        variables = ds.variables
-        runs.append(variables[RUN].values)
-        counts.append(variables[COUNTS].values)
-        kinds |= ds.attrs["kinds"]
-        not_tested |= ds.attrs["not_tested"]
+    for more in reduced:
+        runs.append(more.runs)
+        counts.append(more.counts)
+        kinds |= more.kinds
+        not_tested |= more.not_tested
         for name, own in parts.items():
-            known, stated = attrs[name], variables[name].attrs
-            require_same_units(name, known["units"], stated["units"], runs[-1][0])
+            known, stated = attrs[name], more.attrs[name]
+            require_same_units(name, known["units"], stated["units"], more.runs[0])
             known["units"] = known["units"] or stated["units"]
             known["is_single"] |= stated["is_single"]
-            keys = {kind: f"{name}/{kind}" if kind else name for kind in _AXES}
-            _collect(own, {kind: variables[key].data for kind, key in keys.items() if key in variables})
-    joined: dict[str, xr.Variable] = {}
-    for name in list(parts):
-        joined |= labelled(name, parts.pop(name), attrs[name])
-    attributes = {"kinds": kinds, "not_tested": not_tested}
-    return as_dataset(joined, np.concatenate(runs), np.concatenate(counts), attributes)
+            _collect(own, more.parts[name])
+    kept = {name: _joined(parts.pop(name)) for name in attrs}
+    return Reduced(np.concatenate(runs), np.concatenate(counts), kept, attrs, kinds, not_tested)
 
 
 def require_same_units(name: str, first: str, second: str, where: str) -> None:
@@ -159,36 +157,33 @@ def require_same_units(name: str, first: str, second: str, where: str) -> None:
             )
 
 
-def pool(
-    test: xr.Dataset, trusted: xr.Dataset, layouts: Mapping[str, Layout], ignore_gaps: bool
-) -> xr.Dataset:
+def pool(test: Reduced, trusted: Reduced, layouts: Mapping[str, Layout], ignore_gaps: bool) -> xr.Dataset:
     """Both sides, the test runs first, so that the precision of their files does not give them away.
 
     A variable `T` in boxes gains `T/difference`: its (level, cell) time mean, test minus trusted.
     """
-    variables: dict[str, xr.Variable] = {}
+    variables = {COUNTS: xr.Variable((RUN, "/variable"), np.concatenate([test.counts, trusted.counts]))}
     for name, layout in layouts.items():
-        new, old = test.variables[name], trusted.variables[name]
-        require_same_units(name, old.attrs["units"], new.attrs["units"], test.variables[RUN].values[0])
-        singles = new.attrs["is_single"] + old.attrs["is_single"]
+        new, old = test.parts[name], trusted.parts[name]
+        new_units, old_units = (side.attrs[name]["units"] for side in (test, trusted))
+        require_same_units(name, old_units, new_units, test.runs[0])
+        singles = test.attrs[name]["is_single"] + trusted.attrs[name]["is_single"]
         values = np.concatenate(
-            [new.data, old.data], dtype=np.float32 if singles and not layout.boxes else float
+            [new[""], old[""]], dtype=np.float32 if singles and not layout.boxes else float
         )
         if layout.boxes:
-            new_total, old_total = (ds.variables[f"{name}/total"].data for ds in (test, trusted))
             if singles == 1:
                 rounding = np.finfo(np.float32).eps * np.fmax.reduce(abs(values), (0, 2, 3), keepdims=True)
                 values = np.where(np.ptp(values, axis=0) <= rounding, values[0], values)
             if ignore_gaps:  # the mean of part of a box cannot be compared with that of all of it
-                expected = layout.boxes.means(np.isfinite(old_total))[:, None]
-                values[0, test.variables[f"{name}/coverage"].data < expected - 1e-9] = np.nan
-            difference = np.empty(old_total.shape, np.float32)
+                expected = layout.boxes.means(np.isfinite(old["total"]))[:, None]
+                values[0, new["coverage"] < expected - 1e-9] = np.nan
+            difference = np.empty(old["total"].shape, np.float32)
             for level, own in enumerate(difference):  # a level stays in the processor's cache
-                own[:] = new_total[level] / len(new) - old_total[level] / len(old)
+                own[:] = new["total"][level] / len(test.runs) - old["total"][level] / len(trusted.runs)
             variables[f"{name}/difference"] = xr.Variable([f"{name}/level", f"{name}/cell"], difference)
-        variables |= labelled(name, {"": [values]}, {"units": old.attrs["units"] or new.attrs["units"]})
-    runs, counts = (
-        np.concatenate([ds.variables[key].data for ds in (test, trusted)]) for key in (RUN, COUNTS)
-    )
-    pooled = as_dataset(variables, runs, counts, {"not_tested": trusted.not_tested | test.not_tested})
-    return pooled.assign_coords({IS_TEST: (RUN, np.arange(len(runs)) < test.sizes[RUN])})
+        dims = [RUN, *(f"{name}/{axis}" for axis in ("level", "step", "box"))]
+        variables[name] = xr.Variable(dims, values, {"units": old_units or new_units})
+    runs = np.concatenate([test.runs, trusted.runs])
+    coords = xr.Coordinates({RUN: runs, IS_TEST: (RUN, np.arange(len(runs)) < len(test.runs))}, indexes={})
+    return xr.Dataset(variables, coords, {"not_tested": trusted.not_tested | test.not_tested})

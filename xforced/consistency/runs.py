@@ -83,7 +83,9 @@ def open_runs(source: Source, selection: Selection, is_ensemble: bool = False) -
         if dim:
             labels = [name for name in ds.coords if ds.variables[name].dims == (dim,)]
             ds = ds.drop_vars(labels).rename_dims({dim: RUN})
-        ds = ds.assign_coords(xr.Coordinates({RUN: np.array(names, str)}, indexes={}))
+        ds = ds.reset_coords(_fields_among_coords(ds)).assign_coords(
+            xr.Coordinates({RUN: np.array(names, str)}, indexes={})
+        )
         ds.encoding = {"title": title, "member_dim": dim, "kinds": kinds, "not_tested": not_tested}
         ds.encoding["variables"] = _variables_in(ds)
         yield ds
@@ -100,17 +102,10 @@ def open_each(
     ds, labels, expected = xr.Dataset(), {""}, None
     for source in sources:
         with ExitStack() as stack:
-            # Each chunk is read once, so the library's cache would only hold a second copy of the file.
-            stack.callback(netCDF4.set_chunk_cache, *netCDF4.get_chunk_cache())
-            netCDF4.set_chunk_cache(0)
             paths = files_of([source])
             file = _open_netcdf(paths[0], stack) if len(paths) == 1 else None
-            if (
-                file
-                and expected
-                and outline(file, labels) == expected
-                and _refill(ds, file, names, selection.step)
-            ):
+            is_alike = file and expected and outline(file, labels) == expected
+            if file and is_alike and _refill(ds, file, names, selection.step):
                 ds.variables[RUN].data = np.array([source[0]])
                 kinds = kinds_in(xr.Dataset(attrs=file.__dict__), paths[0].name, experiment="")
                 ds.encoding |= {"title": source[0], "kinds": kinds}
@@ -127,6 +122,9 @@ def open_each(
 
 
 def _open_netcdf(path: Path, stack: ExitStack) -> netCDF4.Dataset | None:
+    # Each chunk is read once, so the library's cache would only hold a second copy of the file.
+    stack.callback(netCDF4.set_chunk_cache, *netCDF4.get_chunk_cache())
+    netCDF4.set_chunk_cache(0)
     try:
         file = stack.enter_context(netCDF4.Dataset(path))
     except OSError:
@@ -267,6 +265,16 @@ def _positions(ds: xr.Dataset) -> list[Hashable | None]:
 def _axis_names(ds: xr.Dataset) -> set[Hashable | None]:
     positions = [name for name in _positions(ds) if name]
     return {*ds.coords, *positions, *(axes.find_bounds(ds, name) for name in (*ds.coords, *positions))}
+
+
+def _fields_among_coords(ds: xr.Dataset) -> list[Hashable]:
+    """A field that changes with the run or the step is a result, even if another names it as a coordinate."""
+    fields = [name for name, v in ds.coords.variables.items() if v.ndim > 1 and v.dtype.kind in NUMERIC]
+    if not fields:
+        return []
+    changing = {RUN, *(ds[time].dims if (time := axes.find_time(ds)) else ())}
+    labels = _axis_names(ds.reset_coords(fields))
+    return [name for name in fields if name not in labels and changing & {*ds.variables[name].dims}]
 
 
 def _variables_in(ds: xr.Dataset) -> list[str]:

@@ -19,8 +19,8 @@ lazy import netCDF4
 
 import xforced
 from xforced.consistency.files import names_in
-from xforced.consistency.layout import RUN, Boxes, Layout
-from xforced.consistency.reduction import COUNTS, as_dataset, labelled
+from xforced.consistency.layout import Boxes, Layout
+from xforced.consistency.reduction import Reduced
 from xforced.consistency.runs import Selection
 from xforced.errors import InputError
 from xforced.fields.axes import bounds_name, holds_dates
@@ -38,7 +38,7 @@ def is_summary(path: Path) -> bool:
 def write(
     path: Path,
     layouts: Mapping[str, Layout],
-    batches: Iterable[xr.Dataset],
+    batches: Iterable[Reduced],
     selection: Selection,
     not_tested: dict[str, str],
 ) -> None:
@@ -53,20 +53,14 @@ def write(
             if layout.boxes:
                 _put(group, f"box_{number}", layout.boxes.index)
                 _put(group, f"area_{number}", layout.boxes.cell_area)
-        for ds in batches:
-            variables, runs = ds.variables, ds.variables[RUN].values.tolist()
-            for name, counts in zip(
-                filter(ds.__contains__, layouts), variables[COUNTS].values.T, strict=True
-            ):
-                _put(group, f"values_{len(entries)}", variables[name].values.reshape(len(runs), -1))
-                if layouts[name].boxes:
-                    _put(
-                        group,
-                        f"mean_{len(entries)}",
-                        variables[f"{name}/total"].values.ravel() / len(runs),
-                    )
+        for batch in batches:
+            runs = batch.runs.tolist()
+            for (name, parts), counts in zip(batch.parts.items(), batch.counts.T, strict=True):
+                _put(group, f"values_{len(entries)}", parts[""].reshape(len(runs), -1))
+                if layouts[name].boxes:  # each map is let go, to make room for the next batch
+                    _put(group, f"mean_{len(entries)}", parts.pop("total").ravel() / len(runs))
                 own = {"name": name, "layout": distinct.index(layouts[name]), "sizes": counts.tolist()}
-                entries.append(own | variables[name].attrs)
+                entries.append(own | batch.attrs[name])
         contents = {
             "runs": runs,
             "variables": entries,
@@ -75,7 +69,7 @@ def write(
             "member_dim": selection.member_dim,
             "chosen": selection.variables,
             "excluded": selection.exclude,
-            "not_tested": not_tested | ds.attrs["not_tested"],
+            "not_tested": not_tested | batch.not_tested,
         }
         attrs = {FORMAT_ATTR: FORMAT_VERSION, "xforced_version": xforced.__version__}
         file.setncatts(attrs | {"contents": json.dumps(contents)})
@@ -114,9 +108,9 @@ def contents_of(path: Path) -> dict[str, Any]:
         return json.loads(file.contents)
 
 
-def read_layouts(path: Path, selection: Selection) -> tuple[dict[str, Layout], Selection]:
+def read_layouts(path: Path, contents: dict, selection: Selection) -> tuple[dict[str, Layout], Selection]:
     """How the test runs must be read: the layouts, and the selection with the summary's own added."""
-    contents, labels = contents_of(path), xr.load_dataset(path, engine="netcdf4", decode_timedelta=False)
+    labels = xr.load_dataset(path, engine="netcdf4", decode_timedelta=False)
     numbers = {entry["name"]: entry["layout"] for entry in contents["variables"]}
     wanted = list(filter(selection.wants, selection.variables or numbers))
     if not wanted or not numbers.keys() >= {*wanted}:
@@ -138,23 +132,22 @@ def read_layouts(path: Path, selection: Selection) -> tuple[dict[str, Layout], S
     return {name: made[numbers[name]] for name in wanted}, selection
 
 
-def read(path: Path, layouts: Mapping[str, Layout]) -> xr.Dataset:
+def read(path: Path, layouts: Mapping[str, Layout]) -> Reduced:
     """These variables of the trusted runs, reduced."""
     with netCDF4.Dataset(path) as file:
         group, contents = _runs(file), json.loads(file.contents)
         entries = {entry["name"]: (number, entry) for number, entry in enumerate(contents["variables"])}
         runs = len(contents["runs"])
-        variables: dict[str, xr.Variable] = {}
+        parts, attrs = {}, {}
         for name, layout in layouts.items():
             (number, entry), (levels, steps, _) = entries[name], layout.shape
-            parts = {"": [group[f"values_{number}"][:].reshape(runs, levels, steps, -1)]}
+            parts[name] = {"": group[f"values_{number}"][:].reshape(runs, levels, steps, -1)}
+            attrs[name] = {key: entry[key] for key in ("units", "is_single")}
             if layout.boxes:
-                parts["total"] = [group[f"mean_{number}"][:].reshape(levels, -1)]
-                parts["total"][0] *= runs
-            variables |= labelled(name, parts, {key: entry[key] for key in ("units", "is_single")})
+                parts[name]["total"] = group[f"mean_{number}"][:].reshape(levels, -1)
+                parts[name]["total"] *= runs
     counts = np.transpose([entries[name][1]["sizes"] for name in layouts])
-    attrs = {"kinds": set(), "not_tested": contents.get("not_tested", {})}
-    return as_dataset(variables, contents["runs"], counts, attrs)
+    return Reduced(np.array(contents["runs"]), counts, parts, attrs, set(), contents.get("not_tested", {}))
 
 
 def _runs(file: netCDF4.Dataset) -> netCDF4.Group:
