@@ -14,15 +14,13 @@ lazy import netCDF4
 from xforced.errors import InputError
 from xforced.fields.files.runs import NETCDF_SUFFIXES, find_files
 from xforced.fields.files.tables import is_table
-lazy from xforced.fields.files.catalogue import Header, read_header
+lazy from xforced.fields.files.catalogue import read_header
 
 type InMemory = xr.DataArray | xr.Dataset | pd.DataFrame
 type Given = InMemory | str | os.PathLike
 type Runs = Given | Sequence[Given]
 # A title, and an object or the files of one run or ensemble: for each set of variables, its pieces in time.
 type Source = tuple[str, InMemory | list[list[Path]]]
-
-_NUMBER = re.compile(r"\d+")
 
 
 def find_runs(runs: Runs, role: str) -> tuple[list[Source], dict[str, str]]:
@@ -66,9 +64,9 @@ def _notes_among(files: list[Path]) -> set[Path]:
     data = {*filter(is_data, files)} or {file for file in files if is_table(file) or file.is_dir()}
     notes = {file for file in files if data and file not in data and file.is_file() and is_text(file)}
     with_runs = {folder for file in {*files} - notes for folder in file.parents}
-    numbered = {_NUMBER.sub("0", str(folder)) for folder in with_runs}
+    numbered = {re.sub(r"\d+", "0", str(folder)) for folder in with_runs}
     for folder in sorted({folder for note in notes for folder in note.parents} - with_runs):
-        if _NUMBER.sub("0", str(folder)) in numbered:
+        if re.sub(r"\d+", "0", str(folder)) in numbered:
             raise InputError(f"{folder} is named as the runs are, but holds no results. Mend or remove it.")
     return notes
 
@@ -83,7 +81,8 @@ def _sort_into_runs(files: list[Path]) -> list[Source]:
         members[member or header.path.parent].append(header)
     runs: list[Source] = []
     for own in members.values():
-        if len(own) == 1 or _overlap(own) or any(header.error for header in own):
+        starts = [(name, str(header.start_time)) for header in own for name in header.variable_id or [""]]
+        if len(own) == 1 or len(set(starts)) < len(starts) or any(header.error for header in own):
             runs += _each_alone(header.path for header in own)
             continue
         pieces = defaultdict(list)
@@ -91,11 +90,6 @@ def _sort_into_runs(files: list[Path]) -> list[Source]:
             pieces[header.variable_id].append(header.path)
         runs.append((f"{own[0].path} and {len(own) - 1} more", list(pieces.values())))
     return runs
-
-
-def _overlap(headers: list[Header]) -> bool:
-    starts = [(name, str(header.start_time)) for header in headers for name in header.variable_id or [""]]
-    return len(set(starts)) < len(starts)
 
 
 def _each_alone(files: Iterable[Path]) -> list[Source]:

@@ -178,9 +178,5 @@ class Rule:
         share = self.failed_share(abs(scores) > limit)
         return result.assign(
             pca_failed_share=((), share, {"long_name": "share of the triples of test runs that fail"}),
-            pca_rule_fails=(
-                (),
-                share > MOST_FAILED_TRIPLES,
-                {"long_name": "whether PyCECT's rule fails them"},
-            ),
+            pca_rule_fails=((), share > MOST_FAILED_TRIPLES, {"long_name": "whether PyCECT's rule fails"}),
         )

@@ -193,7 +193,8 @@ def _from_table(table: pd.DataFrame, title: str, selection: Selection) -> xr.Dat
         numbers = np.asarray(pd.to_numeric(cells, errors="coerce"))
         numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(float)
         missing = np.isnan(numbers)
-        is_name = missing.all() and cells.notna().all() and cells.is_unique and not _look_like_numbers(cells)
+        is_name = missing.all() and cells.notna().all() and cells.is_unique
+        is_name = is_name and not cells.astype(str).str.match(r"\W*\d").all()  # as numbers with units do
         is_label = is_name or (_is_label_name(name) and (missing | (numbers % 1 == 0)).all())
         if is_label and name not in selection.variables:
             columns[name] = cells.to_numpy(str)
@@ -206,10 +207,6 @@ def _from_table(table: pd.DataFrame, title: str, selection: Selection) -> xr.Dat
             columns[name] = numbers
     marked = xr.Variable(rows.name, rows, {"standard_name": "realization"})
     return xr.Dataset({name: (rows.name, values) for name, values in columns.items()}, {rows.name: marked})
-
-
-def _look_like_numbers(cells: pd.Series) -> bool:
-    return cells.astype(str).str.match(r"\W*\d").all()
 
 
 def _is_label_name(name: str) -> bool:
@@ -270,8 +267,6 @@ def _axis_names(ds: xr.Dataset) -> set[Hashable | None]:
 def _fields_among_coords(ds: xr.Dataset) -> list[Hashable]:
     """A field that changes with the run or the step is a result, even if another names it as a coordinate."""
     fields = [name for name, v in ds.coords.variables.items() if v.ndim > 1 and v.dtype.kind in NUMERIC]
-    if not fields:
-        return []
     changing = {RUN, *(ds[time].dims if (time := axes.find_time(ds)) else ())}
     labels = _axis_names(ds.reset_coords(fields))
     return [name for name in fields if name not in labels and changing & {*ds.variables[name].dims}]
