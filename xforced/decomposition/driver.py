@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from xforced.errors import InputError
 from xforced.fields import (
     Field,
     Grid,
+    Quantity,
     anomalies,
     apply_weights,
     conversion_factor,
@@ -24,6 +26,7 @@ from xforced.fields import (
     weights,
 )
 from xforced.fields.axes import field_names
+from xforced.fields.field import as_plain_numbers
 from xforced.fields.files import identity
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.metadata import MODEL
@@ -83,19 +86,25 @@ def driver_operands(
     try:
         name = "forced_response" if is_result else temperature_name(driver)
         given = read_record(driver, name)
-        kelvins = _kelvins(given.data)
+        kelvins = _kelvins(given.quantity)
         _require_years(select(given.require_time()).years, record.years, slack)
         _require_same_run(attrs, driver.attrs, [*record.field.record_dims, *given.record_dims])
-        driver = _same_members(driver, given, record.field)
-        members = [dim for dim in record.pooled if dim in driver.dims]
+        result = _same_members(driver, given, record.field)
+        members = [dim for dim in record.pooled if dim in result.dims]
         if not is_result:
             units = None if kelvins else "K"
-            driver = decompose(driver, variable=name, member_dim=next(iter(members), None), units=units)
+            result = decompose(result, variable=name, member_dim=next(iter(members), None), units=units)
     except InputError as error:
         raise InputError(f"The driver cannot be used. {error}") from None
 
+    labels = given if result is driver else read_record(result, "forced_response")
+
     def part(name: str) -> Operand:
-        field = read_record(driver, name)
+        stored = as_plain_numbers(result, [name]).variables[name]
+        stored = stored.squeeze([dim for dim in stored.dims if dim not in labels.data.dims])
+        field = replace(
+            labels, data=labels.data.copy(deep=False, data=stored.transpose(*labels.data.dims).data)
+        )
         # The error is not an anomaly, and a year's months err together.
         values = align_to(field if name == "forced_stderr" else anomalies(field), record, slack)
         return Operand(values.mean(members) if members else values, [record.time.dim])
@@ -128,7 +137,7 @@ def reference_operand(reference: Labelled, record: Reading, variable: Hashable |
         values = align_to(field, record)
     except InputError as error:
         raise InputError(f"The reference cannot be used. {error}") from None
-    quantities = {identify_quantity(field.data).name, record.quantity.name}
+    quantities = {field.quantity.name, record.quantity.name}
     if len(quantities) > 1 and quantities <= {SURFACE_TEMPERATURE, "precipitation", "sea_level_pressure"}:
         raise InputError(f"The record and its reference differ in kind: {sorted(quantities)}. Give the same.")
     if len(several := [dim for dim in field.record_dims if values.sizes[dim] > 1]) > 1:
@@ -165,9 +174,8 @@ def temperature_name(obj: Labelled, among: Sequence[Hashable] | None = None) -> 
     return min(found, key=lambda name: name != "tas", default=None)
 
 
-def _kelvins(data: xr.DataArray) -> float | None:
+def _kelvins(quantity: Quantity) -> float | None:
     """The size of the driver's unit, or None if it has none and is taken to be in kelvins."""
-    quantity = identify_quantity(data)
     if quantity.name == SURFACE_TEMPERATURE:
         return conversion_factor(quantity.units, "K")
     is_unnamed = quantity.name == UNKNOWN

@@ -12,7 +12,7 @@ import xarray as xr
 from xforced import methods
 from xforced.decomposition.screening import MIN_YEARS, Screen
 from xforced.errors import InputError
-from xforced.fields import Field, Quantity, TimeAxis, anomalies, conversion_factor, identify_quantity
+from xforced.fields import Field, Quantity, TimeAxis, anomalies, conversion_factor
 from xforced.fields.field import read_record, with_stated
 from xforced.fields.flat import Operand, apply_flat
 from xforced.fields.time.selection import select
@@ -63,7 +63,7 @@ class Reading:
     @cached_property
     def quantity(self) -> Quantity:
         """What the annual anomalies hold. A total of precipitation has the units of a rate."""
-        quantity = identify_quantity(self.field.data)
+        quantity = self.field.quantity
         if quantity.name != "precipitation" or parse_units(quantity.units)[1] != "length":
             return quantity
         if not self.field.is_total:
@@ -228,7 +228,7 @@ def _scanned(reading: Reading) -> str:
 
 
 def _quantity_fact(field: Field) -> str:
-    quantity, name = identify_quantity(field.data), field.data.name
+    quantity, name = field.quantity, field.data.name
     stated = field.data.attrs.keys() & {"units", "unit"}
     units = f"in {quantity.units}{'' if stated else ' (assumed)'}" if quantity.units else "with no units"
     return f"{quantity.name.replace('_', ' ')}, {units}" + (f" ({name})" if name else "")

@@ -24,7 +24,7 @@ _SUSPECT_STEP, _RESCALED_STEP, _IMPOSSIBLE_STEP = 1.8, 2.5, 25.0
 _LASTING_FACTOR, _ONE_YEAR_FACTOR = 3.5, 100.0  # the least that units differ by is 10
 _WET_MARGIN = 1.25  # standard deviations from zero to a wet gauge's driest year; arbitrary
 _LEAST_ANNUAL_MM = 20.0  # more than a day's mean rain almost anywhere, and less than a year's
-_SAMPLED_CELLS, _SAMPLED_SERIES, _MOST_NAMED = 4096, 128, 25  # arbitrary
+_SAMPLED_CELLS, _SAMPLED_SERIES, _MOST_NAMED = 1024, 48, 25  # arbitrary
 
 _NUMBERS_AS_GAPS = "Look for gaps filled with a number, and mask those with .where()."
 _OTHER_UNITS = "Look for pieces in different units, a lost scale_factor, or gaps filled with a number."
@@ -68,7 +68,7 @@ class Screen:
             names: Each record's labels.
             highest: Each series' largest value before its mean was taken off. A temperature needs none.
         """
-        if self.count == 1 and np.isnan(records).all():
+        if self.count == 1 and all(np.isnan(year).all() for year in records[0]):
             raise InputError(
                 "The record has no data: every value is missing or impossible for its quantity, or no year "
                 "has nine months. Check the selection, any mask, the units, valid_range and scale_factor."
@@ -229,7 +229,13 @@ def _odd_ends(series: np.ndarray, years: np.ndarray, least: float) -> dict[int, 
 def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> dict[int, str]:
     """Columns whose level moves by a factor, or by far more than they vary. Floods and droughts pass."""
     lowest, highest = np.fmin.reduce(series), np.fmax.reduce(series)
-    series = np.where(may_be_share & is_fraction(lowest, highest), np.nan, series)
+    is_narrow = highest - lowest <= _IMPOSSIBLE_STEP * _quantile(abs(np.diff(series, axis=0)))
+    is_clear = (is_narrow & (highest < _LASTING_FACTOR * lowest)) | (
+        may_be_share & is_fraction(lowest, highest)
+    )
+    if not (chosen := np.flatnonzero(~is_clear)).size:
+        return {}
+    series, lowest, highest = series[:, chosen], lowest[chosen], highest[chosen]
     # Rounding in the anomalies hides the logarithm of the smaller side of a very large factor.
     logs = np.log(np.where(lowest > -1e-5 * highest, series, np.nan).clip(1e-7 * np.abs(highest) + 1e-300))
     logs[np.abs(series) <= 1e-7 * highest] = np.nan
@@ -240,7 +246,9 @@ def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> d
         | _steps(series, years, 3, _IMPOSSIBLE_STEP)
         | _steps(logs, years, 5, _RESCALED_STEP, np.log(_LASTING_FACTOR), at_ends=2)
     )
-    return {column: f"jumps in scale in {year}. {_OTHER_UNITS}" for column, year in found.items()}
+    return {
+        int(chosen[column]): f"jumps in scale in {year}. {_OTHER_UNITS}" for column, year in found.items()
+    }
 
 
 def _zero_years(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> dict[int, str]:
@@ -275,7 +283,10 @@ def _require_continuous(record: np.ndarray, years: np.ndarray, grid: Grid, kelvi
     """Refuse annual anomalies (year, cell) with a jump that no climate makes. `kelvins` is their unit."""
     _require_no_spike(record, years, grid, kelvins)
     cells = np.linspace(0, grid.size - 1, min(grid.size, _SAMPLED_CELLS)).astype(int)
-    sample, area = record[:, cells].astype(float) * kelvins, grid.area[cells] / grid.area[cells].sum()
+    sample, area = (
+        record.take(cells, axis=1).astype(float) * kelvins,
+        grid.area[cells] / grid.area[cells].sum(),
+    )
     has_data = ~np.isnan(sample).all(axis=1)
     jumps, years = np.diff(sample[has_data], axis=0), years[has_data]
     shared = ~np.isnan(jumps) @ area

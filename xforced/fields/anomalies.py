@@ -27,7 +27,7 @@ from xforced.fields.time.selection import Selection, select
 from xforced.fields.time.steps import MONTH, YEAR, SeasonLike, TimeStep
 from xforced.fields.time.timeaxis import TimeAxis
 from xforced.fields.values.possible import Possible, possible_values
-from xforced.fields.values.quantity import SURFACE_TEMPERATURE, identify_quantity
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.fields.values.units import is_per_month, is_temperature, per
 from xforced.results import SEASON_ATTR
 
@@ -100,7 +100,7 @@ def anomalies(
     if field.is_total and time.step in ("month", "day"):
         counts = _steps_in_each(time, chosen.years, step)[rows] / (12 if per_month and step == YEAR else 1)
         values = values * counts.astype(np.float32).reshape(-1, *[1] * (data.ndim - 1))
-    needs_level = step != MONTH and identify_quantity(data).name != SURFACE_TEMPERATURE
+    needs_level = step != MONTH and field.quantity.name != SURFACE_TEMPERATURE
     highest = averaging.highest(values) if needs_level else None
     values = averaging.departures(values, rows, in_reference, step.per_year, bool(possible.map_axes))
     if field.data.chunks:

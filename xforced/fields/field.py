@@ -25,7 +25,7 @@ from xforced.fields.space.grid import Grid, is_area_mean, read_grid, read_partia
 from xforced.fields.storage import chunk_as_stored, on_disk, sample
 from xforced.fields.time.steps import YEAR, TimeStep
 from xforced.fields.time.timeaxis import STAMPED_AT, TimeAxis, read_time
-from xforced.fields.values.quantity import is_total
+from xforced.fields.values.quantity import Quantity, identify_quantity, is_total
 from xforced.results import SEASON_ATTR
 lazy from xforced.fields.files.table_records import as_record
 
@@ -68,6 +68,11 @@ class Field:
         return YEAR if is_done else step
 
     @cached_property
+    def quantity(self) -> Quantity:
+        """What the values measure."""
+        return identify_quantity(self.data)
+
+    @cached_property
     def is_total(self) -> bool:
         """Whether each value is a sum over its step."""
         return is_total(self.data, self.require_time().step == "day")
@@ -91,8 +96,8 @@ def read_record(obj: xr.DataArray | xr.Dataset, variable: Hashable | None = None
         if data[dim].dtype.kind in "fiu" and data.sizes[dim] > 1
         if not (is_member_dim(data[dim]) or is_vertical(data[dim]))
     ]
-    mappings = (obj if isinstance(obj, xr.Dataset) else obj.coords.to_dataset()).cf.grid_mapping_names
-    if numbered and "healpix" in mappings:
+    variables = (obj if isinstance(obj, xr.Dataset) else obj.coords).variables.values()
+    if numbered and any(each.attrs.get("grid_mapping_name") == "healpix" for each in variables):
         raise InputError(
             "This HEALPix field has no latitudes and longitudes. Add them as coordinates, for instance from "
             "healpy.pix2ang, with units 'degrees_north' and 'degrees_east'."

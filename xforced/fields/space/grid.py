@@ -263,7 +263,7 @@ def _circles(x: np.ndarray, bounds: np.ndarray | None) -> bool:
 def _are_stations(ds: xr.Dataset, dim: str) -> bool:
     return bool(
         re.fullmatch(_STATION_DIMS, dim.lower())
-        or "timeseries_id" in ds.cf.cf_roles
+        or any(each.attrs.get("cf_role") == "timeseries_id" for each in ds.variables.values())
         or str(ds.attrs.get("featureType")).lower() == "timeseries"
     )
 

@@ -194,6 +194,4 @@ def departures(
         if zero_is_gap and (zero := (mean == 0).any(axis=0)).any():
             mean[:, zero & ~(np.abs(values) > 0).any(axis=0)] = np.nan
         result = np.subtract(years, mean.astype(years.dtype), out=np.empty_like(years, np.float32))
-    if max(np.fmax.reduce(result, axis=None), -np.fmin.reduce(result, axis=None)) >= _FILL:
-        result[~present(result)] = np.nan
     return result.reshape(shape)

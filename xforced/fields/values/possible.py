@@ -9,7 +9,6 @@ import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-import cf_xarray  # noqa: F401  (registers .cf)
 import numpy as np
 import xarray as xr
 
@@ -213,7 +212,7 @@ def is_fraction(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
 
 def _flags(data: xr.DataArray) -> tuple[float, ...]:
     """The unpacked values of the flags that a measured variable holds beside its data."""
-    if not data.cf.is_flag_variable or "flag_values" not in data.attrs:
+    if not {"flag_values", "flag_meanings"} <= data.attrs.keys():
         return ()
     flags, encoding = np.atleast_1d(data.attrs["flag_values"]), data.encoding
     if flags.dtype.kind not in "fiu" or np.isin(flags, [0, 1]).any():  # the variable is itself categories
