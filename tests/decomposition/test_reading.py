@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from xforced import InputError
 from xforced.cli import main
+from xforced.decomposition.screening import _moves
 from xforced.fields import Grid, read_record, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:Taken for gaps")
@@ -62,9 +63,13 @@ TIMES = [
     (dated(1980 + (np.arange(432) + 0.5) / 12), None),
     (dated(MIDDLES.year * 100 + MIDDLES.month), None),
     (dated(np.arange(432) + 0.5, units="months since 1980-01-01"), None),
+    (dated(MIDDLES.strftime("%Y%m").to_numpy(object)), None),
+    (dated(MIDDLES.strftime("%Y-%m-%d").to_numpy().astype("S")), None),
+    (dated(MIDDLES.strftime("%Y%m%d%H").astype(int)), None),
     (with_bounds, None),
     (by_year_and_month, None),
     (dated(EDGES[1:]), "stamps='end'"),
+    (dated(EDGES[1:] + pd.Timedelta(hours=9)), "stamps='end'"),
     (dated(1980 + np.arange(1, 433) / 12), "stamps='end'"),
     (dated(np.arange(13, 445)), "cannot be read as dates"),
 ]
@@ -73,11 +78,12 @@ DRESSES = [
     lambda data: data.astype("f4"),
     lambda data: data.chunk(time=100),
     lambda data: data.assign_coords(alt=((), 490.0, {"units": "m", "positive": "up"})),
+    lambda data: data.assign_coords(elevation=((), 490.0, {"units": "m", "axis": "Z"})),
     lambda data: data.rename(lat="latitude") if "lat" in data.coords else data,
     with_attrs(standard_name="convective precipitation rate"),
     with_attrs(long_name="Observed", comment="gauge"),
 ]
-MARKS = [np.nan, -99.9, -999, -9999, 9999, -32768, 1e20, -888.8]
+MARKS = [np.nan, -99.9, -999, -9999, 9999, -32768, 1e20, -888.8, -7777, -1234.5]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -88,8 +94,7 @@ def test_any_conventions_give_the_clean_answer_or_name_the_cause(kind, name, see
     data = clean(kind, name, seed)
     gaps = xr.DataArray(np.isin(np.arange(432), [14, 16, 100, 105]), dims="time")
     expected = data.where(~gaps).forced.decompose("linear")
-    # A mark of no known form must stand four ranges out, which -888.8 does only from a temperature.
-    data = data.where(~gaps, MARKS[random.integers(len(MARKS) - (name != "tas"))])
+    data = data.where(~gaps, MARKS[random.integers(len(MARKS))])
     for index in np.flatnonzero(random.random(len(DRESSES)) < 0.4):
         data = DRESSES[index](data)
     redate, refusal = TIMES[random.integers(len(TIMES))]
@@ -170,7 +175,14 @@ def test_monthly_maxima_are_not_summed():
 
 
 @pytest.mark.parametrize(
-    ("name", "mark"), [("precip", -1), ("precip", 8888), ("discharge", -1), ("tas", 99.9)]
+    ("name", "mark"),
+    [
+        *(("precip", mark) for mark in (-1, -0.1, -8.8, 888.8, 8888)),
+        ("discharge", -1),
+        ("discharge", -9.999),
+        ("tas", 99.9),
+        ("tas", -77.7),
+    ],
 )
 def test_marks_near_the_data_are_gaps_too(name, mark):
     marked, masked = clean(name=name), clean(name=name)
@@ -178,10 +190,116 @@ def test_marks_near_the_data_are_gaps_too(name, mark):
     assert_allclose(marked.forced.anomaly(), masked.forced.anomaly())
 
 
+@pytest.mark.parametrize(
+    ("data", "marks"),
+    [
+        (clean(), [-50, -50, -50]),
+        (clean(), [99]),
+        (clean(), [283.4, 285.1]),
+        (clean() / 8 + 26, [0, 0, 0]),
+        (clean(name="precip"), [-999, -888, -999]),
+        (clean(name="precip"), [-5.5]),
+        ((clean(name="precip") / 25.4).assign_attrs(units="inch"), [99.99]),
+        (clean(name="x") + 7000, [0]),
+        ((clean(name="x") / 10 + 1000).assign_attrs(units="hPa"), [101325, 100870]),
+    ],
+)
+def test_lone_mixed_and_homemade_marks_and_steps_in_other_units_are_gaps(data, marks):
+    marked, masked, steps = data.copy(), data.copy(), [14, 100, 200][: len(marks)]
+    marked[steps], masked[steps] = marks, np.nan
+    assert_allclose(marked.forced.anomaly(), masked.forced.anomaly())
+
+
+def test_a_month_with_no_rain_on_the_globe_is_a_gap():
+    rain, known = clean("map", "precip"), xr.DataArray(np.arange(432) != 14, dims="time")
+    assert_allclose(rain.where(known, 0).forced.anomaly(), rain.where(known).forced.anomaly())
+
+
+@pytest.mark.parametrize("name", ["precip", "tas", "discharge"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_zeros_across_new_year_are_refused_with_their_date(name, lazy):
+    data = clean(name=name)
+    data[30:42] = 0
+    with pytest.raises(InputError, match="exactly zero for months from 1982-07"):
+        (data.chunk(time=50) if lazy else data).forced.decompose("linear").compute()
+
+
+@pytest.mark.filterwarnings("ignore:.*(steps abruptly|far out)")
+def test_dry_seasons_and_deserts_are_not_faults():
+    random = np.random.default_rng(0)
+    chances = np.column_stack([MIDDLES.month > 8, *np.linspace(0.08, 0.9, 200)[:, None].repeat(432, 1)])
+    rain = random.gamma(1, 20, chances.shape) * (random.random(chances.shape) < chances)
+    table = xr.DataArray(rain, {"time": MIDDLES}, ("time", "site"), "precip", {"units": "mm"})
+    assert table.forced.decompose("linear").forced_response.notnull().all()
+
+
+def test_slow_wandering_is_seldom_taken_for_a_station_move():
+    noise = np.random.default_rng(0).normal(0, 0.3, (70, 200))
+
+    def warned(values):
+        years = np.arange(1951, 2021)
+        return len(_moves(values, years, 0))
+
+    assert warned(noise.cumsum(axis=0)) <= 4
+    assert warned(noise + 1.5 * (np.arange(70) > 34)[:, None]) >= 170
+
+
+@pytest.mark.parametrize(
+    ("name", "units"), [("total_precipitation", "mm"), ("RR", "l/m2"), ("PRCP", "tenths of mm")]
+)
+def test_rain_is_summed_under_other_names_and_units(name, units):
+    rain = clean(name="precip")
+    assert_allclose(rain.rename(name).forced.anomaly(units=units), rain.forced.anomaly())
+
+
+def test_dekads_are_summed_and_wet_days_alone_are_refused():
+    days = pd.date_range("1980", "2015-12-31")
+    rain = np.random.default_rng(0).gamma(0.5, 5, len(days))
+    daily = xr.DataArray(rain, {"time": days}, name="precip", attrs={"units": "mm"})
+    dekads = daily[days.day.isin([1, 11, 21])]
+    totals = dekads.groupby("time.year").sum()
+    assert_allclose(dekads.forced.anomaly(), totals - totals.mean(), atol=2)
+    with pytest.raises(InputError, match="unevenly spaced"):
+        daily[daily > 1].forced.anomaly()
+
+
+def test_month_starts_moved_to_utc_need_their_edge():
+    data = clean().assign_coords(time=EDGES[:-1] - pd.Timedelta(hours=9))
+    with pytest.raises(InputError, match="stamps='start'"):
+        data.forced.anomaly()
+    assert_allclose(data.forced.anomaly(stamps="start"), clean().forced.anomaly())
+
+
+def test_dates_in_parts_make_one_time_axis():
+    data = clean()
+    parts = data.assign_coords(year=data.time.dt.year, month=data.time.dt.month)
+    for each in (parts.set_index(time=["year", "month"]), parts.drop_vars("time").rename(time="row")):
+        assert_allclose(each.forced.anomaly(), data.forced.anomaly())
+    daily = data.resample(time="D").ffill()
+    parts = daily.assign_coords(year=daily.time.dt.year, doy=("time", daily.indexes["time"].day_of_year))
+    table = parts.set_index(time=["year", "doy"]).unstack()
+    assert_allclose(table.forced.anomaly()[1:-1].diff("time"), daily.forced.anomaly().diff("time"), atol=1e-4)
+
+
+def test_positions_that_a_table_repeats_place_its_stations():
+    stations = clean("stations")
+    table = stations.to_dataframe().rename(columns={"lon": "station_lon"}).to_xarray()
+    assert_allclose(read_record(table).grid.lon, stations.lon)
+    assert_allclose(table.forced.anomaly(), stations.forced.anomaly())
+
+
+def test_a_stacked_map_is_not_stations_and_numbered_stations_are_not_a_map():
+    assert read_record(clean("map").stack(point=["lat", "lon"])).grid.kind == "unstructured"
+    table = clean("table").assign_coords(site=[1, 2, 3]).expand_dims(model=[1, 2])
+    assert read_record(table).record_dims == ["model", "site"]
+
+
 def test_amounts_whose_period_is_in_doubt_are_refused():
     rain = clean(name="precip")
     with pytest.raises(InputError, match="units=, such as 'm/day'"):
         (rain / 30000).assign_attrs(units="m").forced.decompose()
+    with pytest.raises(InputError, match="units=, such as 'mm/day'"):
+        (rain / 30).assign_attrs(long_name="Mean daily precipitation").forced.decompose()
     with pytest.raises(InputError, match="mean of daily totals"):
         (rain / 30).groupby("time.year").mean().assign_attrs(units="mm").forced.decompose()
 
@@ -199,15 +317,16 @@ FAULTS = {
     "jumps in scale in 2000": lambda data: data.where(data.time.dt.year < 2000, 10 * data),
     "jumps in scale in 1990": lambda data: data.where(data.time.dt.year < 1990, data / 86400),
     "jumps in scale in 2014": lambda data: data.where(data.time.dt.year < 2014, 25.4 * data),
+    "jumps in scale in 1995": lambda data: data.where(data.time.dt.year != 1995, 10 * data),
     "exactly zero in 1985, 1986": lambda data: data.where(~data.time.dt.year.isin([1985, 1986]), 0),
 }
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_refused_alone_and_left_out_of_a_table(fault):
-    for kind in ("series", "map"):
+    for data in (clean(name="precip"), clean("map", "precip")[:, :3, :3]):
         with pytest.raises(InputError, match=fault):
-            FAULTS[fault](clean(kind, "precip")).forced.decompose("linear")
+            FAULTS[fault](data).forced.decompose("linear")
     for kind in ("table", "stations"):
         data = clean(kind, "precip")
         expected = data.forced.decompose("linear").forced_response
@@ -343,7 +462,14 @@ def test_a_driver_must_not_be_another_runs(attrs, cause):
             rain.forced.decompose(driver=driver)
 
 
-@pytest.mark.parametrize(("name", "cause"), [("co2", "must be a surface temperature"), ("value", "no units")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("co2", "must be a surface temperature"),
+        ("global_mean_co2", "must be a surface temperature"),
+        ("value", "no units"),
+    ],
+)
 def test_a_driver_must_be_a_temperature(name, cause):
     co2 = xr.DataArray(340 + 1.7 * np.arange(36), {"year": YEARS}, name=name)
     with pytest.raises(InputError, match=cause):

@@ -40,8 +40,13 @@ from xforced.results import SEASON_ATTR, Split
 
 type Labelled = xr.DataArray | xr.Dataset
 
-# Averaging and tables leave a series with no units. These words in its name, or no name, make it kelvins.
-_TEMPERATURE_WORDS = r"temp|tas|gm?sa?t|gmt|warming|anom|glob|world|mean|annual|value|smooth|hadcrut|^j.d$"
+# Averaging and tables leave a series with no units. It is in kelvins if its name has a word for temperature,
+# or only words that name no quantity.
+_TEMPERATURE_WORDS = r"temp|tas|sst|gm?sa?t|gmt|warming|hadcrut|^t(avg|mean|2m)?$|^j.d$"
+_PLAIN_WORDS = (
+    r"(anom|anomaly|anomalies|globe|global|world|land|ocean|mean|median|annual|value"
+    r"|no|smooth|smoothed|smoothing|lowess|[\W\d_])+"
+)
 _MOST_UNLABELLED_WARMING = 12.0  # in K: more than any scenario gives by 2100
 
 
@@ -178,8 +183,9 @@ def _kelvins(quantity: Quantity) -> float | None:
     """The size of the driver's unit, or None if it has none and is taken to be in kelvins."""
     if quantity.name == SURFACE_TEMPERATURE:
         return conversion_factor(quantity.units, "K")
-    is_unnamed = quantity.name == UNKNOWN
-    if quantity.units or not (is_unnamed or re.search(_TEMPERATURE_WORDS, quantity.name.lower())):
+    name = quantity.name.lower()
+    is_plain = name == UNKNOWN or re.fullmatch(_PLAIN_WORDS, name)
+    if quantity.units or not (is_plain or re.search(_TEMPERATURE_WORDS, name)):
         fix = "" if quantity.units else " If it is one, say so with .assign_attrs(units='K')."
         raise InputError(f"It must be a surface temperature, but it is {quantity.name!r}.{fix}")
     return None

@@ -96,7 +96,7 @@ class Reading:
             "records": Operand(annual.data.variable, [*pooled, self.time.dim]),
             "names": Operand(_names(annual.data, annual.record_dims), pooled, gridded=False),
         }
-        return operands | ({} if annual.highest is None else {"highest": Operand(annual.highest, pooled)})
+        return operands | {name: Operand(clue, pooled) for name, clue in annual.clues.items()}
 
     def require_usable(self) -> None:
         """Refuse a record that is empty, too large or too short."""
@@ -216,14 +216,14 @@ def describe(
 def _scanned(reading: Reading) -> str:
     """Put the values through the screens, and say what those found."""
 
-    def screen(records: np.ndarray, names: np.ndarray, highest: np.ndarray | None = None) -> np.ndarray:
-        return reading.screen(records, names, highest).sum(axis=1)
+    def screen(*arrays: np.ndarray) -> np.ndarray:
+        return reading.screen(**dict(zip(operands, arrays, strict=True))).sum(axis=1)
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        operands, dims = list(reading.operands().values()), reading.field.grid.dims
+        operands, dims = reading.operands(), reading.field.grid.dims
         batch = max(1, _SCANNED_VALUES // (reading.years.size * reading.field.grid.size))
         # The screens keep their notes in this process.
-        apply_flat(screen, operands, [{}], dims, batch)[0].compute(scheduler="threads")
+        apply_flat(screen, list(operands.values()), [{}], dims, batch)[0].compute(scheduler="threads")
     return reading.facts(is_read=True)["masked"]
 
 

@@ -37,7 +37,9 @@ class Splitter:
         """Split a batch of records, or the members of one ensemble. `keys` names the arrays."""
         given = dict(zip(keys, arrays, strict=True))
         records, months = np.ascontiguousarray(given.pop("records")), given.pop("months", None)
-        left_out = self.screen(records, given.pop("names"), given.pop("highest", None))[:, None]
+        left_out = self.screen(
+            records, given.pop("names"), given.pop("highest", None), given.pop("zeros_from", None)
+        )[:, None]
         if left_out.any():
             records = np.where(left_out, np.float32(np.nan), records)
             months = None if months is None else np.where(left_out, np.float32(np.nan), months)

@@ -20,13 +20,18 @@ _PART_YEAR = 2.0
 _LEAST_STEP = 0.5  # a model's global mean steps by up to this much
 _LARGEST_IN_ONE_CELL = 30.0
 # Steps, in a series' usual changes from year to year. Chosen on random series and the training runs.
-_SUSPECT_STEP, _RESCALED_STEP, _IMPOSSIBLE_STEP = 1.8, 2.5, 25.0
+_ODD_END, _RESCALED_STEP, _IMPOSSIBLE_STEP = 1.8, 2.5, 25.0
+_MOVE, _MOVE_YEARS = 5.5, 5  # in standard deviations; about 1% of random walks reach it
 _LASTING_FACTOR, _ONE_YEAR_FACTOR = 3.5, 100.0  # the least that units differ by is 10
+# A year's rain over its median, and in standard deviations of its logarithm, which are wide in a desert.
+_FLOOD_FACTOR, _DROUGHT_FACTOR, _ODD_RAIN = 6.0, 16.0, 7.0  # arbitrary
+_RELIABLE_RAIN = 0.25  # that deviation, above which a year may be all but dry; arbitrary
 _WET_MARGIN = 1.25  # standard deviations from zero to a wet gauge's driest year; arbitrary
 _LEAST_ANNUAL_MM = 20.0  # more than a day's mean rain almost anywhere, and less than a year's
 _SAMPLED_CELLS, _SAMPLED_SERIES, _MOST_NAMED = 1024, 48, 25  # arbitrary
 
 _NUMBERS_AS_GAPS = "Look for gaps filled with a number, and mask those with .where()."
+_ZEROS_AS_GAPS = "Sums make zeros of gaps: use .sum(min_count=1), or mask them with .where()."
 _OTHER_UNITS = "Look for pieces in different units, a lost scale_factor, or gaps filled with a number."
 
 
@@ -60,13 +65,20 @@ class Screen:
     places: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
 
-    def __call__(self, records: np.ndarray, names: np.ndarray, highest: np.ndarray | None) -> np.ndarray:
+    def __call__(
+        self,
+        records: np.ndarray,
+        names: np.ndarray,
+        highest: np.ndarray | None = None,
+        zeros_from: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Which series (record, cell) to leave out.
 
         Args:
             records: The anomalies.
             names: Each record's labels.
             highest: Each series' largest value before its mean was taken off. A temperature needs none.
+            zeros_from: The month, since year 0, in which each series starts an unlikely run of zeros, or NaN.
         """
         if self.count == 1 and all(np.isnan(year).all() for year in records[0]):
             raise InputError(
@@ -78,12 +90,15 @@ class Screen:
             self._require_annual_totals(np.fmin.reduce(records, axis=1) + levels, highest)
         if self.grid.kind in ("series", "stations"):
             series = np.moveaxis(records, 1, 0).reshape(len(self.years), -1).astype(float)
-            faults = self._series_faults(series if levels is None else series + levels.ravel(), names)
+            faults = self._series_faults(
+                series if levels is None else series + levels.ravel(), names, _zero_runs(zeros_from)
+            )
             is_hopeless = len(faults) == (~np.isnan(series)).any(axis=0).sum() and len(records) == self.count
         else:
             faults, is_hopeless = {}, False
             for row, record in enumerate(records):
                 found = self._map_faults(record, None if levels is None else levels[row])
+                found = found if zeros_from is None else _zero_runs(zeros_from[row]) | found
                 faults |= {row * self.grid.size + cell: fault for cell, fault in found.items()}
                 is_hopeless |= 2 * len(found) > (~np.isnan(record)).any(axis=0).sum() if found else False
         left_out = np.zeros((len(records), self.grid.size), bool)
@@ -94,13 +109,12 @@ class Screen:
             left_out.flat[list(faults)] = True
         return left_out
 
-    def _series_faults(self, series: np.ndarray, names: np.ndarray) -> dict[int, str]:
+    def _series_faults(self, series: np.ndarray, names: np.ndarray, known: dict[int, str]) -> dict[int, str]:
         """The fault of each column (year, series) that has one. Also warns of steps that may be real."""
         if self.kelvins is None:
-            faults = _zero_years(series, self.years, self.may_be_share)
-            faults |= _scale_jumps(series, self.years, self.may_be_share)
+            faults = self._scale_faults(series) | known | _zero_years(series, self.years, self.may_be_share)
         else:
-            faults = _temperature_jumps(series * self.kelvins, self.years)
+            faults = _temperature_jumps(series * self.kelvins, self.years) | known
         counts = (~np.isnan(series)).sum(axis=0)
         for column in np.flatnonzero((counts > 0) & (counts < MIN_YEARS) & (self.grid.kind == "series")):
             faults[column] = (
@@ -111,7 +125,7 @@ class Screen:
         steps = {
             column: f"steps abruptly in {year}, as a station does when it is moved. Unless that is real, "
             "use a homogenised record: the step will be taken in part for forced change."
-            for column, year in _steps(series, self.years, 5, _SUSPECT_STEP, least).items()
+            for column, year in _moves(series, self.years, least).items()
             if column not in faults
         }
         ends = {
@@ -130,7 +144,7 @@ class Screen:
             return {}
         cells = np.flatnonzero(~np.isnan(levels))
         sample = cells[:: 1 + len(cells) // _SAMPLED_SERIES]
-        jumps = _scale_jumps(record[:, sample].astype(float) + levels[sample], self.years, self.may_be_share)
+        jumps = self._scale_faults(record[:, sample].astype(float) + levels[sample])
         if 2 * len(jumps) > len(sample):  # a few cells may really jump, as where ice or forest is lost
             column, fault = next(iter(jumps.items()))
             raise InputError(f"Most of the map, as at {_position(self.grid, sample[column])}, {fault}")
@@ -139,6 +153,11 @@ class Screen:
         dry = np.flatnonzero(np.abs(np.fmin.reduce(record, axis=0) + levels) < 1e-5 * levels)
         zeros = _zero_years(record[:, dry].astype(float) + levels[dry], self.years, False)
         return {int(dry[column]): fault for column, fault in zeros.items()}
+
+    def _scale_faults(self, series: np.ndarray) -> dict[int, str]:
+        found = _odd_rain_years(series, self.years) if self.is_precipitation else {}
+        found |= _scale_jumps(series, self.years, self.may_be_share)
+        return {column: f"jumps in scale in {year}. {_OTHER_UNITS}" for column, year in found.items()}
 
     def _require_annual_totals(self, lowest: np.ndarray, highest: np.ndarray) -> None:
         amounts = highest[lowest > -1e-3 * highest] * (self.millimetres or 1)
@@ -215,24 +234,45 @@ def _steps(
     return found
 
 
+def _moves(series: np.ndarray, years: np.ndarray, least: float) -> dict[int, int]:
+    """The year in which each column's mean shifts abruptly, by far more than it does at any other time."""
+    values, years = _packed(series, years)
+    means = sliding_window_view(values, _MOVE_YEARS, axis=0).mean(axis=-1)
+    shifts = means[_MOVE_YEARS:] - means[:-_MOVE_YEARS]
+    shifts -= _quantile(shifts)
+    rows, columns = np.arange(len(shifts))[:, None], np.arange(shifts.shape[1])
+    peak = np.nan_to_num(abs(shifts)).argmax(axis=0)
+    is_elsewhere = (abs(rows - peak) >= _MOVE_YEARS) & ~np.isnan(shifts)
+    spread = np.sqrt(np.sum(shifts**2, axis=0, where=is_elsewhere) / is_elsewhere.sum(axis=0).clip(1))
+    # A short record may by chance shift less than its yearly noise should make it.
+    spread = np.maximum(spread, 1.48 * _quantile(abs(np.diff(values, axis=0))) / np.sqrt(_MOVE_YEARS))
+    first, shift = peak + _MOVE_YEARS, abs(shifts[peak, columns])
+    # The longer a gap, the further the climate may have moved in it.
+    spread *= np.sqrt(abs(years[first, columns] - years[first - 1, columns]))
+    is_abrupt = abs(values[first + 1, columns] - values[first - 2, columns]) > shift / 2
+    is_move = (shift > np.maximum(_MOVE * spread, least)) & (spread > 0) & is_abrupt
+    return {int(column): int(years[first[column], column]) for column in np.flatnonzero(is_move)}
+
+
 def _odd_ends(series: np.ndarray, years: np.ndarray, least: float) -> dict[int, int]:
     """The first or last year of each column, if it lies far outside the ten beside it."""
     usual, found = 1.48 * _quantile(np.abs(np.diff(series, axis=0))), {}
     for direction in (1, -1):
         values, own = _packed(series[::direction], years[::direction])
         beyond = np.maximum(values[0] - values[1:11].max(axis=0), values[1:11].min(axis=0) - values[0])
-        is_odd = (beyond > np.maximum(_SUSPECT_STEP * usual, 2 * least)) & (usual > 0)
+        is_odd = (beyond > np.maximum(_ODD_END * usual, 2 * least)) & (usual > 0)
         found |= {int(column): int(own[0, column]) for column in np.flatnonzero(is_odd)}
     return found
 
 
-def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> dict[int, str]:
-    """Columns whose level moves by a factor, or by far more than they vary. Floods and droughts pass."""
+def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> dict[int, int]:
+    """The year in which a column's level moves by a factor, or by far more than it varies."""
     lowest, highest = np.fmin.reduce(series), np.fmax.reduce(series)
     is_narrow = highest - lowest <= _IMPOSSIBLE_STEP * _quantile(abs(np.diff(series, axis=0)))
-    is_clear = (is_narrow & (highest < _LASTING_FACTOR * lowest)) | (
-        may_be_share & is_fraction(lowest, highest)
-    )
+    # A share may jump to its limits, but not from fractions to percentages.
+    is_mixed = (lowest > 0.1) & (lowest < 1) & (highest > 50) & ~((series > 1) & (series < 2)).any(axis=0)
+    is_share = may_be_share & is_fraction(lowest, highest) & ~is_mixed
+    is_clear = is_share | (is_narrow & (highest < _LASTING_FACTOR * lowest))
     if not (chosen := np.flatnonzero(~is_clear)).size:
         return {}
     series, lowest, highest = series[:, chosen], lowest[chosen], highest[chosen]
@@ -246,8 +286,30 @@ def _scale_jumps(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> d
         | _steps(series, years, 3, _IMPOSSIBLE_STEP)
         | _steps(logs, years, 5, _RESCALED_STEP, np.log(_LASTING_FACTOR), at_ends=2)
     )
+    return {int(chosen[column]): year for column, year in found.items()}
+
+
+def _odd_rain_years(series: np.ndarray, years: np.ndarray) -> dict[int, int]:
+    """The first year of each column that is wetter or drier than any flood or drought there could make it."""
+    usual = _quantile(series)
+    is_amount = (usual > 0) & (np.fmin.reduce(series) > -1e-5 * usual)
+    logs = np.log(
+        np.where(is_amount & (series > 1e-6 * usual), series, np.nan) / np.where(is_amount, usual, 1)
+    )
+    spread = 1.48 * _quantile(abs(logs))
+    is_odd = logs > np.maximum(np.log(_FLOOD_FACTOR), _ODD_RAIN * spread)
+    is_odd |= (logs < -np.log(_DROUGHT_FACTOR)) & (spread < _RELIABLE_RAIN)
     return {
-        int(chosen[column]): f"jumps in scale in {year}. {_OTHER_UNITS}" for column, year in found.items()
+        int(column): int(years[is_odd[:, column].argmax()]) for column in np.flatnonzero(is_odd.any(axis=0))
+    }
+
+
+def _zero_runs(starts: np.ndarray | None) -> dict[int, str]:
+    return {
+        column: f"is exactly zero for months from {start // 12:.0f}-{start % 12 + 1:02.0f}, "
+        f"unlike those months of other years. {_ZEROS_AS_GAPS}"
+        for column, start in enumerate([] if starts is None else starts.ravel().tolist())
+        if not np.isnan(start)
     }
 
 
@@ -262,7 +324,7 @@ def _zero_years(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> di
             dry = years[zero[:, column]]
             faults[int(column)] = (
                 f"is exactly zero in {', '.join(map(str, dry[:_MOST_NAMED]))}, and never near it in other "
-                "years. Sums make zeros of gaps: use .sum(min_count=1), or mask them with .where()."
+                f"years. {_ZEROS_AS_GAPS}"
             )
     return faults
 

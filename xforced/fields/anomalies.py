@@ -26,13 +26,14 @@ from xforced.fields.time.periods import Period, period_ends
 from xforced.fields.time.selection import Selection, select
 from xforced.fields.time.steps import MONTH, YEAR, SeasonLike, TimeStep
 from xforced.fields.time.timeaxis import TimeAxis
-from xforced.fields.values.possible import Possible, possible_values
+from xforced.fields.values.possible import Possible, possible_values, zero_run_start
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
 from xforced.fields.values.units import is_per_month, is_temperature, per
 from xforced.results import SEASON_ATTR
 
 _READ_AT_ONCE = 2**22  # values; a larger record is read a year at a time
 _FEWEST_IN_A_MAP = 100  # cells; fewer show too little of a record's spread in one year
+_WIDE = 0.25  # of the globe; arbitrary
 _FEWEST_TO_ACCUMULATE = 12  # steps
 _HAVE_ANOMALY_NAMES = ("air_temperature", "surface_temperature", "sea_water_temperature", "air_pressure")
 
@@ -95,18 +96,20 @@ def anomalies(
     per_month = per_month or step == MONTH
 
     data, possible = _screened_source(field)
-    values, rows = _means(data.variable, field, chosen, step, possible)
+    values, rows, zeros = _means(data.variable, field, chosen, step, possible)
     values = values[:] if isinstance(values, _TimeFirst) else values
     if field.is_total and time.step in ("month", "day"):
+        time.require_even()
         counts = _steps_in_each(time, chosen.years, step)[rows] / (12 if per_month and step == YEAR else 1)
         values = values * counts.astype(np.float32).reshape(-1, *[1] * (data.ndim - 1))
     needs_level = step != MONTH and field.quantity.name != SURFACE_TEMPERATURE
-    highest = averaging.highest(values) if needs_level else None
-    values = averaging.departures(values, rows, in_reference, step.per_year, bool(possible.map_axes))
+    highest = averaging.over_time(np.fmax.reduce, values) if needs_level else None
+    zero_is_gap = bool(possible.map_axes) and possible.kind == "temperature"
+    values = averaging.departures(values, rows, in_reference, step.per_year, zero_is_gap)
     if field.data.chunks:
         values = evenly_chunked(values)
     elif data.chunks:
-        values, highest = dask.compute(values, highest)
+        values, highest, zeros = dask.compute(values, highest, zeros)
 
     axis = time.resampled(chosen.years, step)
     dims = (time.dim, *(dim for dim in data.dims if dim != time.dim))
@@ -120,8 +123,9 @@ def anomalies(
         result.data = np.ascontiguousarray(result.data)
     coords = coords_without(data, [time.dim]).assign({time.dim: axis.labels})
     labelled = xr.DataArray(result, coords, name=data.name)
-    highest = None if highest is None else xr.Variable(dims[1:], highest)
-    return Field(labelled, field.grid, axis, field.bounds, highest, possible.found)
+    found = {"highest": highest, "zeros_from": zeros}
+    clues = {name: xr.Variable(dims[1:], each) for name, each in found.items() if each is not None}
+    return Field(labelled, field.grid, axis, field.bounds, clues, possible.found)
 
 
 def _screened_source(field: Field) -> tuple[xr.DataArray, Possible]:
@@ -139,7 +143,11 @@ def _screened_source(field: Field) -> tuple[xr.DataArray, Possible]:
         data = data.chunk(dict.fromkeys(data.dims, "auto") | {time.dim: -1})
     map_axes = data.variable.get_axis_num(grid.dims) if grid.kind != "stations" else ()
     possible = possible_values(
-        field.data, map_axes, time.step not in ("month", "day"), 0 if is_series else None
+        field.data,
+        map_axes,
+        time.step not in ("month", "day"),
+        0 if is_series else None,
+        is_wide=time.step == "month" and grid.rectilinear and grid.coverage > _WIDE,
     )
     return data, possible
 
@@ -162,8 +170,8 @@ def reference_years(years: np.ndarray, reference_period: Period | None) -> np.nd
 
 def _means(
     source: xr.Variable, field: Field, chosen: Selection, step: TimeStep, possible: Possible
-) -> tuple[Any, np.ndarray]:
-    """Means at `step` with time first, and the place of each among all the steps of the chosen years."""
+) -> tuple[Any, np.ndarray, Any]:
+    """Means at `step` with time first, the place of each among the chosen years' steps, and `zeros_from`."""
     time, (years, used, slots) = field.require_time(), chosen
     in_order = (np.diff(used) == 1).all()
     source = source.isel({time.dim: slice(used[0], used[-1] + 1) if in_order else used})
@@ -180,8 +188,12 @@ def _means(
     if time.step == "day":
         needed = averaging.MIN_COVERAGE * month_lengths(slots - step.shift, time.calendar) / time.days[0]
         values, slots = averaging.monthly_means(values, slots, needed), np.unique(slots)
+    zeros = None
+    if possible.series_axis is not None and time.step in ("month", "day") and possible.kind != "share":
+        start = partial(zero_run_start, slots=slots - step.shift, kind=possible.kind)
+        zeros = averaging.over_time(start, values)
     if step.per_year > 1:
-        return values, slots - 12 * years[0]
+        return values, slots - 12 * years[0], zeros
     present = np.unique(slots // 12)
     if time.step in ("month", "day"):
         months = 12 * present[:, None] + np.arange(12) - step.shift
@@ -190,7 +202,7 @@ def _means(
         is_sum = time.step == "month" and (field.is_total or is_per_month(field.data.attrs.get("units")))
         lengths = 1 if is_sum else month_lengths(months, time.calendar)
         values = averaging.annual_means(values, slots, lengths * step.holds(months), threads)
-    return values, present - years[0]
+    return values, present - years[0], zeros
 
 
 def _steps_in_each(time: TimeAxis, years: np.ndarray, step: TimeStep) -> np.ndarray:
@@ -204,7 +216,7 @@ def _steps_in_each(time: TimeAxis, years: np.ndarray, step: TimeStep) -> np.ndar
 
 def _may_accumulate(field: Field) -> bool:
     labels = (str(field.data.attrs.get(key)) for key in ("GRIB_stepType", "long_name", "description"))
-    return field.is_total or "accum" in " ".join(labels).lower()
+    return field.is_total or field.quantity == ("precipitation", "") or "accum" in " ".join(labels).lower()
 
 
 def _screen(possible: Possible, may_accumulate: bool, values: np.ndarray, time_axis: int = 0) -> np.ndarray:

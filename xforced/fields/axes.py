@@ -20,10 +20,10 @@ type Horizontal = Literal["latitude", "longitude"]
 _NAMES = {
     "latitude": {"lat", "latitude", "lats", "nav_lat", "tlat", "clat", "xlat", "geolat", "latcell"},
     "longitude": {"lon", "longitude", "lons", "nav_lon", "tlon", "clon", "xlong", "geolon", "loncell"}
-    | {"long", "tlong"},
+    | {"long", "tlong", "lng"},
 }
 _CF_ATTRS = ("standard_name", "long_name", "units", "axis", "positive", "_CoordinateAxisType")
-_TIME_NAMES = ("time", "year", "years", "valid_time", "date", "t", "time_counter")
+_TIME_NAMES = ("time", "year", "years", "yr", "water_year", "valid_time", "date", "t", "time_counter")
 _VERTICAL_NAMES = (
     r"p?lev(el)?s?|pressure(_level)?|isobaricinhpa|height|altitude|depth[tuvw]?|olevel|z|zlev|z_t"
 )
@@ -31,6 +31,7 @@ _MEMBER_NAMES = {
     *("member", "members", "member_id", "realization", "realisation", "variant_label"),
     *("run", "runs", "ens", "ensemble", "ensemble_member", "number"),
 }
+_STATION_MOVE = 0.5  # degrees; arbitrary
 _NOT_GEOGRAPHIC = ("grid_", "projection_")
 
 
@@ -52,7 +53,7 @@ def _is_horizontal(name: Hashable, variable: xr.Variable, axis: Horizontal) -> b
     standard_name, long_name, units = (str(variable.attrs.get(key, "")) for key in _CF_ATTRS[:3])
     if standard_name.startswith(_NOT_GEOGRAPHIC) or "rotated" in long_name:
         return False
-    if str(name).lower() in _NAMES[axis]:
+    if re.sub(r"^(station|stn|site)_?", "", str(name).lower()) in _NAMES[axis]:
         return True
     declared = _declared(variable)
     return axis in declared or (("X" if axis == "longitude" else "Y") in declared and "degree" in units)
@@ -195,18 +196,25 @@ def with_true_coordinates(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
 
 
 def _fixed_in_time(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
-    """WRF repeats the positions at every step."""
+    """WRF repeats the positions at every step, and so does a table of stations."""
     axes: tuple[Horizontal, ...] = ("latitude", "longitude")
     repeated = [
         key
-        for key, v in ds.coords.items()
-        if v.ndim == 3 and any(_is_horizontal(key, v.variable, axis) for axis in axes)
+        for key, v in ds.variables.items()
+        if key != name and key not in ds.dims and v.dtype.kind in "fiu" and (v.ndim < 3 or key in ds.coords)
+        if any(_is_horizontal(key, v, axis) for axis in axes)
     ]
     if not repeated or (time := find_time(ds[name])) is None:
         return ds
     fixed, dim = {}, ds[time].dims[0]
     for key in (key for key in repeated if dim in ds[key].dims):
-        fixed[key], last = (ds.variables[key].isel({dim: step}).compute() for step in (0, -1))
+        position = ds.variables[key]
+        if position.ndim < 3:
+            position = position.compute()
+            if not (position.max(dim) - position.min(dim) > _STATION_MOVE).any():
+                fixed[key] = position.mean(dim, keep_attrs=True)
+            continue
+        fixed[key], last = (position.isel({dim: step}).compute() for step in (0, -1))
         if not fixed[key].equals(last):
             raise InputError(
                 f"The positions in {key!r} change in time, as in a moving nest. Regrid each step."

@@ -1,6 +1,7 @@
 """A labelled array whose axes have been identified."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Hashable
 from functools import cached_property, reduce
 
@@ -21,7 +22,7 @@ from xforced.fields.axes import (
     with_true_coordinates,
 )
 from xforced.fields.metadata import PACKING
-from xforced.fields.space.grid import Grid, is_area_mean, read_grid, read_partial_grid
+from xforced.fields.space.grid import STATION_DIMS, Grid, is_area_mean, read_grid, read_partial_grid
 from xforced.fields.storage import chunk_as_stored, on_disk, sample
 from xforced.fields.time.steps import YEAR, TimeStep
 from xforced.fields.time.timeaxis import STAMPED_AT, TimeAxis, read_time
@@ -29,7 +30,9 @@ from xforced.fields.values.quantity import Quantity, identify_quantity, is_total
 from xforced.results import SEASON_ATTR
 lazy from xforced.fields.files.table_records import as_record
 
-_MAP_DIMS = ("cell", "cells", "ncell", "ncells", "ncol", "npix", "values", "lon", "longitude")
+_MAP_DIMS = r"n?(cell|col|pix|pixel|node|face)s?|nod2|healpix.*|values|lon|longitude"
+_RECORD_DIMS = rf"{STATION_DIMS}|(model|region|basin|scenario|quantile|percentile|draw|sample)s?"
+_DATE_PARTS = (("year", "month", "day"), ("year", "month"), ("year", "dayofyear"), ("year", "doy"))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,8 +44,8 @@ class Field:
         grid: The horizontal grid.
         time: The time axis, if there is one.
         bounds: The input's latitude and longitude bounds, by name, to put on a Dataset of results.
-        highest: On annual anomalies other than a surface temperature's, each series' largest value before
-            its mean was taken off.
+        clues: On anomalies, what they no longer show of each series: its `highest` value before the mean was
+            taken off, unless it is a surface temperature, and `zeros_from`, the month where odd zeros start.
         marks: On anomalies, what has been taken for gaps. For dask input it fills as they are computed.
     """
 
@@ -50,7 +53,7 @@ class Field:
     grid: Grid
     time: TimeAxis | None
     bounds: dict[Hashable, xr.Variable] = dataclasses.field(default_factory=dict)
-    highest: xr.Variable | None = None
+    clues: dict[str, xr.Variable] = dataclasses.field(default_factory=dict)
     marks: Collection[str] = ()
 
     def require_time(self) -> TimeAxis:
@@ -94,7 +97,9 @@ def read_record(obj: xr.DataArray | xr.Dataset, variable: Hashable | None = None
         dim
         for dim in field.record_dims
         if data[dim].dtype.kind in "fiu" and data.sizes[dim] > 1
-        if not (is_member_dim(data[dim]) or is_vertical(data[dim]))
+        if not (
+            is_member_dim(data[dim]) or is_vertical(data[dim]) or re.fullmatch(_RECORD_DIMS, str(dim).lower())
+        )
     ]
     variables = (obj if isinstance(obj, xr.Dataset) else obj.coords).variables.values()
     if numbered and any(each.attrs.get("grid_mapping_name") == "healpix" for each in variables):
@@ -103,7 +108,7 @@ def read_record(obj: xr.DataArray | xr.Dataset, variable: Hashable | None = None
             "healpy.pix2ang, with units 'degrees_north' and 'degrees_east'."
         )
     is_map = len(numbered) + len(field.grid.dims) > 1 or any(
-        str(dim).lower() in _MAP_DIMS for dim in numbered
+        re.fullmatch(_MAP_DIMS, str(dim).lower()) for dim in numbered
     )
     return read_field(obj, variable) if is_map else field
 
@@ -182,9 +187,16 @@ def read_field(
 
 def with_time_axis(ds: xr.Dataset) -> xr.Dataset:
     """Give one time dimension to a record that is laid out as a table."""
-    dims = {str(dim).lower(): dim for dim in ds.indexes if dim in ds.dims}
-    if {"year", "month"} <= dims.keys():
-        return _stacked_dates(ds, {part: dims[part] for part in ("year", "month", "day") if part in dims})
+    dims = {str(dim).lower(): dim for dim in ds.xindexes if dim in ds.dims}
+    labels = {str(name).lower(): name for name, coord in ds.coords.variables.items() if coord.ndim == 1}
+    for parts in _DATE_PARTS:
+        if {*parts} <= dims.keys():
+            stacked = ds.stack(_step=[dims[part] for part in parts], create_index=False)
+            return _dated(stacked, {part: dims[part] for part in parts})
+        if {*parts} <= labels.keys() and len({ds[labels[part]].dims for part in parts}) == 1:
+            time = ds.variables[find_time(ds)]
+            if not holds_dates(time) and time.dtype.kind != "f" and "units" not in time.attrs:
+                return _dated(ds, {part: labels[part] for part in parts})
     if (stations := _station_of_each_value(ds)) is not None:
         return _on_shared_dates(ds, *stations)
     columns = {str(name).lower()[:3] for name in ds.data_vars}
@@ -198,21 +210,25 @@ def with_time_axis(ds: xr.Dataset) -> xr.Dataset:
     return ds
 
 
-def _stacked_dates(ds: xr.Dataset, dims: dict[str, Hashable]) -> xr.Dataset:
-    """Dimensions of years, months and perhaps days as one of dates. A month is stamped in its middle."""
-    month = dims["month"]
-    if ds[month].dtype.kind not in "fiu":
-        ds = ds.assign_coords(
-            {month: pd.to_datetime(ds.indexes[month].str[:3], format="%b", errors="coerce").month}
-        )
-    if not ds[month].isin(range(1, 13)).all():
-        raise InputError(f"The dimension {month!r} must name the months, or number them from 1 to 12.")
-    ds = ds.sortby(month).stack(time=list(dims.values()), create_index=False)
-    parts = {part: ds[dim].values.astype(int) for part, dim in dims.items()}
-    months = ((parts["year"] - 1970) * 12 + parts["month"] - 1).astype("M8[M]")
-    dates = months + np.asarray(parts.get("day", 15) - 1).astype("m8[D]")
-    ds = ds.drop_vars(dims.values()).assign_coords(time=dates).transpose("time", ...)
-    return ds.isel(time=dates.astype("M8[M]") == months)  # no 30 February
+def _dated(ds: xr.Dataset, names: dict[str, Hashable]) -> xr.Dataset:
+    """Labels of years, and of months or days, as one time axis. A month is stamped in its middle."""
+    parts, (dim,) = {part: ds[name].values for part, name in names.items()}, ds[names["year"]].dims
+    month = parts.get("month", np.array(1))
+    if month.dtype.kind not in "fiu":
+        month = pd.to_datetime(pd.Index(month).str[:3], format="%b", errors="coerce").month.to_numpy()
+    if not np.isin(month, range(1, 13)).all():
+        raise InputError(f"{names['month']!r} must name the months, or number them from 1 to 12.")
+    months = ((parts["year"].astype(int) - 1970) * 12 + month.astype(int) - 1).astype("M8[M]")
+    day = next((parts[part] for part in ("day", "dayofyear", "doy") if part in parts), np.array(15))
+    dates = months + (day.astype(int) - 1).astype("m8[D]")
+    unit = "M8[M]" if "month" in parts else "M8[Y]"
+    exist = np.flatnonzero(dates.astype(unit) == months.astype(unit))  # no 30 February
+    ds = (
+        ds.drop_vars([dim, *names.values()], errors="ignore")
+        .assign_coords({dim: dates})
+        .rename({dim: "time"})
+    )
+    return ds.isel(time=exist[dates[exist].argsort()]).transpose("time", ...)
 
 
 def _station_of_each_value(ds: xr.Dataset) -> tuple[Hashable, Hashable, np.ndarray] | None:

@@ -19,7 +19,7 @@ from xforced.fields.storage import load_labels
 type Kind = Literal["rectilinear", "curvilinear", "unstructured", "stations", "zonal", "series"]
 
 _STATION_STERADIANS = 1e-6  # arbitrary: stations count alike, and cover next to nothing
-_STATION_DIMS = r"(station|site|location|gauge|city|place|point|stn|id)s?(_?(id|name|index|number))?"
+STATION_DIMS = r"(station|site|location|gauge|city|place|stn|id)s?(_?(id|name|index|number))?"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -262,7 +262,7 @@ def _circles(x: np.ndarray, bounds: np.ndarray | None) -> bool:
 
 def _are_stations(ds: xr.Dataset, dim: str) -> bool:
     return bool(
-        re.fullmatch(_STATION_DIMS, dim.lower())
+        re.fullmatch(STATION_DIMS, dim.lower())
         or any(each.attrs.get("cf_role") == "timeseries_id" for each in ds.variables.values())
         or str(ds.attrs.get("featureType")).lower() == "timeseries"
     )

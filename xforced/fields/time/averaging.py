@@ -4,6 +4,7 @@ Annual means take one pass over the data, a year at a time, so a record never ha
 """
 
 import operator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -153,11 +154,12 @@ def annual_means(values: Any, slots: np.ndarray, lengths: np.ndarray, threads: i
     )
 
 
-def highest(values: Any) -> Any:
-    """The largest value of each series, or NaN if it has none."""
+def over_time(reduce: Callable[[np.ndarray], np.ndarray], values: Any) -> Any:
+    """Apply a function that makes one number of each whole series."""
     if hasattr(values, "dask"):
-        return values.rechunk({0: -1}).map_blocks(highest, drop_axis=0, dtype=values.dtype)
-    return np.fmax.reduce(values, axis=0)
+        meta = np.empty((0,) * (values.ndim - 1), values.dtype)
+        return values.rechunk({0: -1}).map_blocks(reduce, drop_axis=0, meta=meta, dtype=values.dtype)
+    return reduce(values)
 
 
 def departures(

@@ -117,7 +117,9 @@ def plain_labels(time: xr.Variable) -> xr.Variable:
     """pandas' periods, dates as objects or ISO text, and nullable numbers, as numpy's."""
     if time.dtype.kind in "fiuM" and isinstance(time.dtype, np.dtype) or not time.size:
         return time
-    index = time.to_index()
+    index = (time.astype(str) if time.dtype.kind == "S" else time).to_index()
+    if isinstance(index[0], str) and index.str.fullmatch(r"\d{6}").all():  # yyyymm
+        index = index.astype(int)
     if isinstance(index, pd.PeriodIndex):
         values = (
             index.year
@@ -155,6 +157,8 @@ def number_positions(time: xr.DataArray) -> np.ndarray:
     if values.dtype.kind in "fiu" and np.isfinite(values).all():
         values = values.astype(float)
         digits = len(str(int(values.max())))
+        if "yyyymmddhh" in units or (not units and digits == 10 and (values % 100 < 24).all()):
+            values, digits = values // 100 + values % 100 / 24, 8
         if "yyyymmdd" in units or "%y%m%d" in units or (not units and digits == 8):
             stamp, day = np.divmod(values, 100)
             month = (stamp // 100 * 12 + stamp % 100 - 1).astype(int)

@@ -79,8 +79,24 @@ class TimeAxis:
         lengths = dates.month_lengths(self.slots, self.calendar)
         if self.step != "day":
             return lengths
-        order = np.argsort(self.positions)
-        return np.full(lengths.size, np.median(np.diff(self.positions[order]) * lengths[order[:-1]]))
+        spacing, is_usual = self._spacing()
+        return np.full(lengths.size, spacing[is_usual].mean())
+
+    def _spacing(self) -> tuple[np.ndarray, np.ndarray]:
+        """The days from each step to the next, and which are about usual, as dekads of 8 to 11 are."""
+        positions = np.sort(self.positions)
+        first = int(positions[0])
+        days = dates.month_lengths(np.arange(first - 1, int(positions[-1]) + 1), self.calendar).cumsum()
+        spacing = np.diff(np.interp(positions, first + np.arange(len(days)), days)).round(6)
+        return spacing, abs(spacing / np.quantile(spacing, 0.5, method="lower") - 1) < 0.3
+
+    def require_even(self) -> None:
+        """Refuse steps too uneven to show what period a total is for."""
+        if self.step == "day" and self._spacing()[1].mean() < 0.8:
+            raise InputError(
+                "The totals are unevenly spaced in time, so the steps between may be dry or unknown. Put "
+                "them in with .resample(time='D').sum() if they are dry, or with .sum(min_count=1) if not."
+            )
 
     def resampled(self, years: np.ndarray, step: TimeStep) -> TimeAxis:
         """An axis of all the steps of `years`, with this one's own labels where they serve.
@@ -283,8 +299,17 @@ def _stamped_edge(stamps: xr.Variable, positions: np.ndarray, step: Step, calend
     """
     is_dated = holds_dates(stamps) or " since " in str(stamps.attrs.get("units", ""))
     stated, _, of_step = stamps.attrs.get(STAMPED_AT, "").partition(" of ")
-    if stated and of_step in ("", step) and (positions % 1 < 0.2).all():  # a note outlives resampling
+    months, days = np.round(positions), (positions - np.round(positions)) / _DAY
+    # A note outlives resampling.
+    if stated and of_step in ("", step) and ((days > -0.6) & (days < 6)).all():
         return stated
+    # A time zone, or a gauge read in the morning, moves the stamps by hours.
+    span = (months.min() % 12 + 1, months.max() % 12 + 1)
+    if step == "month" and is_dated and calendar in dates.GREGORIAN:
+        if span == (1, 12) and ((days > -0.47) & (days < -0.02)).all():
+            return "either"
+        if span == (2, 1) and ((days > 0.1) & (days < 0.9)).all():
+            return "either"
     if not (positions % 1 < (0.1 * _DAY if is_dated else 0.2)).all() or (step == "year" and not is_dated):
         return ""
     first, last = int(positions.min()) % 12 + 1, int(positions.max()) % 12 + 1

@@ -22,16 +22,24 @@ SHARE_UNITS = ("1", "%", "percent", "fraction", "(0 - 1)")
 _SURFACE_TEMPERATURE, _ANY_TEMPERATURE = (-98.0, 990.0), (-200.0, 990.0)
 _COLDEST_FAHRENHEIT = -150.0
 _LARGEST = 1e19  # fill values such as 1e20 and 9.97e36 lie beyond this
-_NINES = [
-    sign * (10.0**digits - end) for sign in (-1, 1) for digits in range(2, 8) for end in (1, 0.1, 0.01, 0.001)
+_NINES = [10.0**digits - end for digits in range(2, 8) for end in (1, 0.1, 0.01, 0.001)]
+_OTHER_DIGITS = [
+    int(digit * count) / 10**places for digit in "78" for count in (3, 4, 5) for places in (0, 1)
 ]
 _LIMITS_OF_TYPES = [255, 32767, -32767, -32768, 65535, 2**31 - 1, -(2**31)]
-_CUSTOMARY = np.sort([*_NINES, *_LIMITS_OF_TYPES, -9.99, -9.9, -9.99e8])
-# How far out a mark lies, in ranges of the other values. Arbitrary, but wide enough that the real floods in
-# the tests' daily records stay.
-_CUSTOMARY_DISTANCE, _REPEATED_DISTANCE = 0.5, 4.0
-_NEVER_ZERO = ("temperature", "pressure")  # where their other values are over 100
-_WETTEST_MM = 300.0  # 99.9 or 255 may be a real downpour, and a gauge's rounding may repeat one
+_CUSTOMARY = np.sort(
+    [*np.outer([-1, 1], _NINES + _OTHER_DIGITS).flat, *_LIMITS_OF_TYPES, -9.999, -9.99, -9.9, -9.99e8]
+)
+# How far out a mark lies, in ranges of the other values: a customary one, one that comes three times or more,
+# and one that comes twice. Arbitrary, but wide enough that the real floods in the tests' daily records stay.
+_CUSTOMARY_DISTANCE, _REPEATED_DISTANCE, _TWICE_DISTANCE = 0.5, 1.0, 4.0
+# 99.9 or 255 mm may be a real downpour where an eighth of it is common, and rounding may repeat one.
+_WETTEST_MM, _WETTEST_FACTOR = 300.0, 8.0
+_PACKING_ERROR = 2e-4  # of the largest value: 16 bits may leave a zero this far below zero
+# A stray is a step in other units than its series: kelvins among degrees, or pascals among hectopascals.
+_STRAY_SHARE, _STRAY_DEGREES, _STRAY_FACTOR = 0.02, 100.0, 5.0
+_CHANCE_OF_ZEROS = 1e-9  # arbitrary: six months that are never otherwise zero, in forty years
+_NEAR_ZERO = 0.03  # of the median; arbitrary
 _LEAST_DEGREES = 10.0  # water under ice repeats its freezing point, a few degrees from the rest
 _GLANCE, _SAMPLE, _FEWEST_DISTINCT, _MOST_MARKS, _FEWEST_CELLS = 48, 512, 10, 8, 30  # arbitrary
 
@@ -47,7 +55,7 @@ class Possible:
             `high` alone.
         flags: Values that the file declares to be flags.
         series_axis: The axis of time, to judge each series alone. Otherwise the values are judged together.
-        map_axes: For a surface temperature, the axes of one map.
+        map_axes: The axes of one map, if it cannot be zero everywhere.
         zero_is_blank: Whether a map of nothing but zeros was never written.
         warns: Whether to warn of what is found, as there may be no one to ask for `found`.
         found: The marks so far.
@@ -77,6 +85,9 @@ class Possible:
             elif self.kind and (marks := self._marks(columns, ends)) is not None:
                 self._note(*(f"{mark:g}" for mark in np.unique(marks[~np.isnan(marks)])))
                 wrong = (columns == marks[0]) | (columns == marks[1])
+            elif (strays := self._strays(columns, ends)) is not None:
+                self._note("a few steps in other units")
+                wrong = strays
             elif self.zero_is_blank and (ends[0] <= 0).any() and (blank := self._blank(values)) is not None:
                 self._note("maps of zeros")
                 wrong = self._columns(blank)
@@ -95,6 +106,8 @@ class Possible:
         ):
             return None
         blank = ~(np.abs(values) > 0).any(axis=axes, keepdims=True) & (values == 0)
+        if self.kind == "precipitation":  # what a mask leaves may all be dry
+            blank = blank.all(axis=axes, keepdims=True) & blank
         return blank if blank.any() else None
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
@@ -114,10 +127,8 @@ class Possible:
         glance = np.where((glance == ends[0]) | (glance == ends[1]), np.nan, glance)
         spread = np.fmax.reduce(glance) - np.fmin.reduce(glance)
         is_suspect = ~(ends[1] - ends[0] <= (1 + _REPEATED_DISTANCE) * spread) & ~np.isnan(ends[0])
-        is_suspect |= _is_among(ends, np.sort([*_CUSTOMARY, *self.flags]) if self.flags else _CUSTOMARY).any(
-            axis=0
-        )
-        is_suspect |= (ends[0] % 1 == 0) & ((ends[0] < 0) | (ends[1] > 100) & (self.kind in _NEVER_ZERO))
+        is_suspect |= _is_among(ends, np.sort([*_CUSTOMARY, *self.flags])).any(axis=0)
+        is_suspect |= (ends[0] <= 0) & ~(np.fmin.reduce(glance) < 0)
         if not is_suspect.any():
             return None
         is_mark = np.zeros(ends.shape, bool)
@@ -131,43 +142,65 @@ class Possible:
         sample[(sample == lows) | (sample == highs) | _is_among(sample, _CUSTOMARY)] = np.nan
         least, most = np.fmin.reduce(sample), np.fmax.reduce(sample)
         distance, spread = np.stack([least - lows, highs - most]), most - least
+        is_rain, has_decimals = self.kind == "precipitation", (sample % 1 > 0).any(axis=0)
 
-        is_customary = _is_among(ends, _CUSTOMARY)
-        if self.kind in _NEVER_ZERO:
-            is_customary |= (ends == 0) & (least > 100)
+        is_customary = _is_among(ends, _CUSTOMARY) | ((ends == 0) & (least > np.minimum(100, 2 * spread)))
         needed = np.where(is_customary, _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE) * spread
         if self.kind == "temperature":
             needed = np.maximum(needed, _LEAST_DEGREES)
-        is_natural = self._is_natural(ends)
+        is_natural = self._is_natural(ends, is_customary & (ends > _WETTEST_FACTOR * most))
         is_far = (distance > needed) & ~is_natural
         # An amount is never negative, however large its range.
-        is_rain = self.kind == "precipitation"
-        is_negative = (lows < 0) & (least >= 0) & (self.kind != "temperature")
-        is_negative &= is_customary[0] | ((lows % 1 == 0) & (is_rain | (sample % 1 > 0).any(axis=0)))
+        is_negative = (
+            (lows < -_PACKING_ERROR * most * (lows > -1)) & (least >= 0) & (self.kind != "temperature")
+        )
+        is_negative &= is_rain | is_customary[0] | ((lows % 1 == 0) & has_decimals)
         is_far[0] |= is_negative
         needed[0] = np.where(is_negative, -lows, needed[0])
+
+        fewest = np.where(is_customary | (distance > _TWICE_DISTANCE * spread), 2, 3)
         # Once is enough for a mark that no count would hit by chance.
-        may_be_lone = is_customary & ~np.isin(ends, [99, 255])
-        may_be_lone[0] |= is_negative & is_rain
+        fewest[is_customary & (~np.isin(ends, [99, 255]) | (has_decimals & (not is_rain)))] = 1
+        fewest[0, is_negative] = 1 if is_rain else fewest[0, is_negative].clip(max=2)
 
         is_mark = is_customary & (np.abs(ends) > 90) & np.isnan(spread) & ~is_natural  # nothing else is there
         is_mark |= _is_among(ends, np.sort(self.flags)) if self.flags else False
         for side, column in np.argwhere(is_far & ~is_mark):
             values, end = columns[:, column], ends[side, column]
-            near = values[np.abs(values - end) < needed[side, column]].astype(float)
-            is_mark[side, column] = (
-                _is_among(near[near != end], _CUSTOMARY).all()
-                and (may_be_lone[side, column] or len(near) > 1)
-                and (is_customary[side, column] or len(np.unique(sample[:, column])) > _FEWEST_DISTINCT)
-            )
+            if np.count_nonzero(values == values.dtype.type(end)) >= fewest[side, column]:
+                near = values[np.abs(values - end) < needed[side, column]].astype(float)
+                is_mark[side, column] = _is_among(near[near != end], _CUSTOMARY).all() and (
+                    is_customary[side, column] or len(np.unique(sample[:, column])) > _FEWEST_DISTINCT
+                )
         return is_mark
 
-    def _is_natural(self, ends: np.ndarray) -> np.ndarray:
+    def _is_natural(self, ends: np.ndarray, is_telling: np.ndarray) -> np.ndarray:
         """Extremes that are real however far out they lie: a drought, a flood or an ice edge."""
         if self.kind == "precipitation":
-            return (ends >= 0) & (ends <= _WETTEST_MM)
+            return (ends >= 0) & (ends <= _WETTEST_MM) & ~is_telling
         is_share = is_fraction(*ends) & (self.kind in ("share", "other"))
         return is_share & (np.isin(ends, [0, 1, 100]) | (self.kind == "share"))
+
+    def _strays(self, columns: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
+        """Where a few steps of a series are in other units, if any are. An annual mean would hide them."""
+        if self.series_axis is None or self.kind not in ("temperature", "pressure"):
+            return None
+        lows, highs = ends
+        is_wide = (
+            highs - lows > _STRAY_DEGREES if self.kind == "temperature" else highs > _STRAY_FACTOR * lows
+        )
+        if not is_wide.any():
+            return None
+        wide, strays = columns[:, is_wide], np.zeros(columns.shape, bool)
+        low, high = np.nanquantile(wide, [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0, method="nearest").astype(
+            float
+        )
+        if self.kind == "temperature":
+            strays[:, is_wide] = (wide < low - _STRAY_DEGREES) | (wide > high + _STRAY_DEGREES)
+        else:
+            is_steady = high < 2 * low
+            strays[:, is_wide] = is_steady & ((wide < low / _STRAY_FACTOR) | (wide > high * _STRAY_FACTOR))
+        return strays if strays.any() else None
 
     def _note(self, *marks: str) -> None:
         if self.warns and (new := sorted(set(marks) - self.found)):
@@ -179,9 +212,16 @@ ANYTHING = Possible()
 
 
 def possible_values(
-    data: xr.DataArray, map_axes: tuple[int, ...] = (), is_annual: bool = True, series_axis: int | None = None
+    data: xr.DataArray,
+    map_axes: tuple[int, ...] = (),
+    is_annual: bool = True,
+    series_axis: int | None = None,
+    is_wide: bool = False,
 ) -> Possible:
-    """The screen for a field, by its quantity, its `valid_range` and its flags."""
+    """The screen for a field, by its quantity, its `valid_range` and its flags.
+
+    `is_wide`: whether a map spans so much, in space and time, that it must rain somewhere.
+    """
     quantity = identify_quantity(data)
     units, kind, _ = parse_units(quantity.units)
     low, high = -_LARGEST, _LARGEST
@@ -192,7 +232,8 @@ def possible_values(
         kind = "share" if units.lower() in SHARE_UNITS else "other"
         kind = "precipitation" if quantity.name == "precipitation" else kind
     least, most = valid_range(data)
-    map_axes = map_axes if quantity.name == SURFACE_TEMPERATURE and units != "degF" else ()
+    is_never_zero = quantity.name == SURFACE_TEMPERATURE and units != "degF"
+    map_axes = map_axes if is_never_zero or (is_wide and kind == "precipitation") else ()
     return Possible(
         max(low, least),
         min(high, most),
@@ -203,6 +244,32 @@ def possible_values(
         zero_is_blank=bool(map_axes) and not is_annual,
         warns=data.chunks is not None,
     )
+
+
+def zero_run_start(months: np.ndarray, slots: np.ndarray, kind: str | None) -> np.ndarray:
+    """The slot where each monthly series starts a run of zeros that its seasons cannot explain, or NaN.
+
+    The run's chance is the product of how often each of its calendar months is zero. Rain and temperature
+    forget the month before. A river does not, so it must be dry for a year, and never near it otherwise.
+    """
+    series = months.reshape(len(months), -1)
+    zero, starts = series == 0, np.full(series.shape[1], np.nan, np.float32)
+    for column in np.flatnonzero(zero.sum(axis=0) > 2):
+        own, is_zero = series[:, column], zero[:, column]
+        others, is_memoryless = own[np.abs(own) > 0], kind in ("precipitation", "temperature")
+        if len(np.unique(others[:_SAMPLE])) <= _FEWEST_DISTINCT:
+            continue
+        if not is_memoryless and (
+            others.min() < _NEAR_ZERO * np.median(others) or is_fraction(others.min(), others.max())
+        ):
+            continue
+        shares = np.bincount(slots % 12, is_zero) / np.bincount(slots % 12, ~np.isnan(own)).clip(1)
+        runs = np.cumsum(~is_zero)[is_zero]
+        chances = np.exp(np.bincount(runs, np.log(shares[slots[is_zero] % 12])))
+        is_odd = (chances < _CHANCE_OF_ZEROS) & (is_memoryless | (np.bincount(runs) >= 12))
+        if is_odd.any():
+            starts[column] = slots[is_zero][is_odd[runs].argmax()]
+    return starts.reshape(months.shape[1:])
 
 
 def is_fraction(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:

@@ -21,8 +21,9 @@ FORCED_RESPONSE_OF = "forced response of"
 _KNOWN = {
     "precipitation": (
         r"(lwe_)?(thickness_of_)?(precipitation|rainfall)_(flux|rate|amount)",
-        r"pr|tp|prect?|precip|precipitation|prate|prcp|mtpr|ppt|rain|rainfall",
-        r"^(?!.*(convective|large.scale|solid|maxim|minim|evapo|minus)).*(precipitation|rainfall)",
+        r"pr|tp|prect?|precip|precipitation|prate|prcp|mtpr|ppt|rain|rainfall|pre|a?pcp|rr",
+        r"^(?!.*(convective|large.scale|solid|max|minim|evapo|minus|days|index|error))"
+        r".*(precip(?!itable)|rainfall|\b(rain|prcp)\b)",
     ),
     "sea_level_pressure": (
         r"air_pressure_at_(mean_)?sea_level",
@@ -51,7 +52,7 @@ _ELSEWHERE_NAMES = (
 )
 _ELSEWHERE_WORDS = (
     r"\d ?(hpa|mb)|pressure (level|surface)|dew.?point|wet.?bulb|soil|brightness|tropo|strato"
-    r"|bottom|sea.floor|sub.?surface|deep|upper.air|cloud|temperature range|\d{3} ?m\b(?! smooth)"
+    r"|bottom|sea.floor|sub.?surface|deep|upper.air|cloud|temperature range|degree.days|\d{3} ?m\b(?! smooth)"
 )
 _NEAR_SURFACE = 10.0  # metres above or below, as for the standard wind
 
@@ -89,7 +90,9 @@ def identify_quantity(data: xr.DataArray) -> Quantity:
     for quantity, (standards, names, words) in _KNOWN.items():
         votes[quantity] += _STANDARD_NAME_VOTES * bool(re.fullmatch(standards, standard))
         votes[quantity] += _NAME_VOTES * bool(re.fullmatch(names, short) or re.fullmatch(names, name.lower()))
-        votes[quantity] += _LONG_NAME_VOTES * bool(re.search(words, long_name))
+        votes[quantity] += _LONG_NAME_VOTES * bool(
+            re.search(words, long_name or name.lower().replace("_", " "))
+        )
     named = [quantity for quantity, count in votes.most_common() if count]
     best = next((quantity for quantity in named if _can_have(quantity, kind, votes[quantity])), None)
 
@@ -152,7 +155,7 @@ def _levels(data: xr.DataArray, is_named: bool) -> dict[str, bool]:
             continue
         _, kind, metres = parse_units(coord.attrs.get("units", ""))
         is_length = kind == "length" or (not kind and re.match("height|depth|zlev|alt", str(name)))
-        is_depth = "down" in str(coord.attrs.get("positive")) or re.search("depth|lev|z_t", str(name))
+        is_depth = "down" in str(coord.attrs.get("positive")) or re.search("depth|(?<!e)lev|z_t", str(name))
         if is_length and not is_depth and not coord.dims and (is_named or not _is_map(data)):
             continue
         values = load_labels(coord.variable).ravel()
@@ -177,12 +180,14 @@ def is_total(data: xr.DataArray, is_daily: bool) -> bool:
         return False
     if methods[-1:] == ["sum"]:
         return True
-    if methods[-1:] in (["maximum"], ["minimum"]):
+    long_name = "" if is_daily else str(data.attrs.get("long_name", "")).lower()
+    if methods[-1:] in (["maximum"], ["minimum"]) or re.search(r"\bmax|highest", long_name):
         return False
     if kind != "length" or identify_quantity(data).name != "precipitation":
         return False
     # ECMWF's monthly means are in metres, and mean metres a day.
-    if not is_daily and (methods[-1:] == ["mean"] or units == "m"):
+    is_mean = methods[-1:] == ["mean"] or re.search(r"(mean|average) daily|daily mean|\brate\b", long_name)
+    if not is_daily and (is_mean or units == "m"):
         raise InputError(
             f"Precipitation in {units!r} could be each step's total, or a mean of daily totals as in ERA5. "
             f"Say which with units=, such as '{units}/day', '{units}/month' or '{units}/year'."

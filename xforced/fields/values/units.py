@@ -19,7 +19,8 @@ _UNITS = {
     r"mm|millimet(er|re)s?": ("mm", "length", 0.001),
     r"in|inch(es)?": ("inch", "length", 0.0254),
     r"km|kilomet(er|re)s?": ("km", "length", 1000.0),
-    r"kgm-2|kg/m2": ("kg m-2", "length", 0.001),  # of water
+    r"(01|1/10|tenths?(of)?a?)(mm|millimet(er|re)s?)": ("0.1 mm", "length", 0.0001),
+    r"(kg|l)(m-2|/m2|/m²)": ("kg m-2", "length", 0.001),  # of water
 }
 # What may follow a length to make a rate: its usual form, and its seconds.
 _PERIODS = {
@@ -41,7 +42,11 @@ def parse_units(units: object) -> tuple[str, str, float]:
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> tuple[str, str, float]:
-    squeezed = re.sub(r"[\s_.*^°º]|anomal(y|ies)|delta|δ", "", text.lower().replace("℃", "c"))
+    squeezed = re.sub(
+        r"[\s_.*^°º]|anomal(y|ies)|delta|δ|(of )?water( equivalent)?",
+        "",
+        text.lower().replace("℃", "c").replace("℉", "f"),
+    )
     squeezed = squeezed.replace("kg/(m2s)", "kg/m2/s")
     for pattern, (name, kind, size) in _UNITS.items():
         if re.fullmatch(pattern, squeezed):
