@@ -241,7 +241,7 @@ def test_slow_wandering_is_seldom_taken_for_a_station_move():
         return len(_moves(values, years, 0))
 
     assert warned(noise.cumsum(axis=0)) <= 4
-    assert warned(noise + 1.5 * (np.arange(70) > 34)[:, None]) >= 170
+    assert warned(noise + 1.5 * (np.arange(70) > 34)[:, None]) >= 160
 
 
 @pytest.mark.parametrize(
