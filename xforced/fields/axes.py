@@ -154,8 +154,8 @@ def field_names(ds: xr.Dataset) -> list[Hashable]:
     helpers: set[Hashable] = {find_bounds(ds, name) for name in ds.variables}
     for variable in ds.variables.values():
         helpers.update(str(variable.attrs.get("ancillary_variables", "")).split())
-    if any(str(v.attrs.get("cell_measures")).rpartition(" ")[2] in ds for v in ds.variables.values()):
-        helpers.update(*ds.cf.cell_measures.values())
+        measures = (variable.attrs | variable.encoding).get("cell_measures", "")
+        helpers.update(re.findall(r": *(\S+)", str(measures)))
     numbers, maps, find = [], [], cache(partial(find_horizontal, ds))
     for name in ds.data_vars:
         variable = ds.variables[name]
@@ -222,11 +222,17 @@ def _fixed_in_time(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
     return ds.assign_coords(fixed)
 
 
+def has_mapping(obj: xr.Dataset | xr.Coordinates, name: str) -> bool:
+    """Whether it holds a CF grid mapping of this kind."""
+    # `.cf` would cache an accessor on the object: a cycle, which keeps its arrays and its file alive.
+    return any(each.attrs.get("grid_mapping_name") == name for each in obj.variables.values())
+
+
 def _named_by_mapping(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
     """rioxarray's axes are a bare x and y, and its grid mapping says what they are."""
     if not {"x", "y"} <= set(ds[name].indexes) or find_horizontal(ds, ds[name].dims, "latitude"):
         return ds
-    if "latitude_longitude" not in ds.cf.grid_mapping_names:
+    if not has_mapping(ds, "latitude_longitude"):
         return ds
     return ds.assign_coords(
         y=ds["y"].assign_attrs(units="degrees_north"), x=ds["x"].assign_attrs(units="degrees_east")

@@ -15,6 +15,7 @@ from xforced.fields.axes import (
     find_bounds,
     find_horizontal,
     find_time,
+    has_mapping,
     holds_dates,
     is_member_dim,
     is_vertical,
@@ -101,8 +102,7 @@ def read_record(obj: xr.DataArray | xr.Dataset, variable: Hashable | None = None
             is_member_dim(data[dim]) or is_vertical(data[dim]) or re.fullmatch(_RECORD_DIMS, str(dim).lower())
         )
     ]
-    variables = (obj if isinstance(obj, xr.Dataset) else obj.coords).variables.values()
-    if numbered and any(each.attrs.get("grid_mapping_name") == "healpix" for each in variables):
+    if numbered and has_mapping(obj if isinstance(obj, xr.Dataset) else obj.coords, "healpix"):
         raise InputError(
             "This HEALPix field has no latitudes and longitudes. Add them as coordinates, for instance from "
             "healpy.pix2ang, with units 'degrees_north' and 'degrees_east'."
