@@ -106,7 +106,7 @@ def _split(
     for index, member in enumerate(members):
         data = dataset.isel(dict.fromkeys(singletons, 0) | ({dim: index} if dim else {}), drop=True)
         data = data.drop_attrs(deep=False)
-        data.set_close(obj._close if piece else None)  # unlike `close`, it works again after each read
+        data.set_close(obj.close if piece else None)
         yield MemberRun(
             data,
             identify_quantity(field.data),

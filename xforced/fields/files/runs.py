@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -64,14 +64,13 @@ def open_run(paths: Paths, variable: str | None = None, *, chunked: bool = True)
         run = join_pieces(pieces) if len(pieces) > 1 else next(iter(pieces.values()))
         run = _finish_dates(run)
         opened.pop_all()
-    # `close` works only once, but reading a closed Dataset opens its file again.
-    run.set_close(partial(_close_all, [source._close for source in sources.values() if source._close]))
+    run.set_close(partial(_close_all, list(sources.values())))
     return run
 
 
-def _close_all(closers: list[Callable[[], None]]) -> None:
-    for close in closers:
-        close()
+def _close_all(sources: list[xr.Dataset]) -> None:
+    for source in sources:
+        source.close()
 
 
 def find_files(paths: Paths, suffixes: Collection[str] | None = NETCDF_SUFFIXES) -> list[Path]:
