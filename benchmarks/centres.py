@@ -79,11 +79,11 @@ def alarm_table() -> str:
 
 
 def timed(*arguments: object) -> str:
-    """The CPU time and peak memory of Python with these arguments."""
+    """The CPU time of Python with these arguments."""
     child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1)
-    return f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s"
 
 
 def scale_table() -> str:
