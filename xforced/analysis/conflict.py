@@ -12,7 +12,7 @@ from xforced.analysis.regional import area_means
 from xforced.fields import Grid, identify_quantity
 from xforced.fields.flat import apply_flat
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
-from xforced.patterns import warming_pattern
+from xforced.methods.driven.prior import warming_pattern
 from xforced.results import SEASON_ATTR
 from xforced.uncertainty.model import cells_with_data, sampled
 from xforced.uncertainty.records import Axes

@@ -18,7 +18,7 @@ from xforced.fields.time.steps import SeasonLike
 from xforced.methods.numerics import spectrum
 from xforced.methods.numerics.regression import zero_gaps
 from xforced.results import ANALYSIS_ATTR, FORMAT_ATTR
-from xforced.uncertainty.model import Error, ErrorModel, Operator, mode_count
+from xforced.uncertainty.model import Error, ErrorModel, Operator
 from xforced.uncertainty.records import Axes, Record, per_record, read_axes
 
 END_YEARS = 20
@@ -122,7 +122,7 @@ class Parts:
     def _model(self) -> list[xr.DataArray]:
         """Each place's amplitude, then the arrays of its record's `ErrorModel`."""
         years = len(self.axes.years)
-        sizes = {"_year": years, "_mode": mode_count(years)}, {"_spectrum": len(spectrum.POWERS)}
+        sizes = {"_year": years, "_mode": spectrum.slow_count(years)}, {"_spectrum": len(spectrum.POWERS)}
         return self.per_record(partial(_model_arrays, self._amplitudes()), self.places, *sizes)
 
     def _error_operands(self, *like: xr.DataArray) -> list[xr.DataArray | Operand]:

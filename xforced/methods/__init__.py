@@ -3,7 +3,7 @@
 from typing import Any
 
 from xforced.errors import InputError
-from xforced.methods import default, driven
+from xforced.methods import priors
 from xforced.methods.classical.global_mean import GlobalMean
 from xforced.methods.classical.lfca import LFCA
 from xforced.methods.classical.lim import LIM
@@ -12,8 +12,7 @@ from xforced.methods.classical.scaled_ensemble import ScaledEnsemble
 from xforced.methods.classical.sn_patterns import SignalToNoisePatterns
 from xforced.methods.pooling import OnMean
 from xforced.methods.protocol import Estimate, Estimator, Method, Setting
-from xforced.methods.season_from_year import FromYear
-lazy from xforced.networks import registry
+from xforced.networks import registry
 
 __all__ = [
     "METHODS",
@@ -27,8 +26,8 @@ __all__ = [
 ]
 
 METHODS = {
-    "unet": Method(default.build, takes=frozenset({"model", "device", "driver"})),
-    "driven": Method(driven.build, takes=frozenset({"model", "driver"})),
+    "unet": Method(priors.with_best_prior, takes=frozenset({"model", "device", "driver"})),
+    "driven": Method(priors.with_pattern, takes=frozenset({"model", "driver"})),
     "linear": Method(Linear.bind),
     "polynomial": Method(Polynomial.bind, takes=frozenset({"degree"})),
     "lowpass": Method(Lowpass.bind, takes=frozenset({"cutoff"})),
@@ -80,5 +79,4 @@ def build(name: str, setting: Setting) -> Estimator:
     """Bind a method. With "member_dim" among the options given, the records of a call are one ensemble."""
     method = METHODS[name]
     estimator = method.build(setting)
-    estimator = FromYear(estimator, setting) if "annual" in setting.given else estimator
     return OnMean(estimator) if "member_dim" in setting.given and not method.pools else estimator

@@ -23,7 +23,5 @@ class OnMean:
     def __call__(self, records: np.ndarray, **companions: np.ndarray) -> Estimate:
         mean = mean_present(align_members(records))
         shared = {name: values[:1] for name, values in companions.items()}
-        if "annual" in companions:  # the only one that is each member's own
-            shared["annual"] = mean_present(align_members(companions["annual"]))[None]
         estimate = self.estimator((mean - mean_present(mean))[None], **shared)
         return Estimate(*(np.repeat(part, len(records), axis=0) for part in estimate))

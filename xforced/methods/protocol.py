@@ -50,7 +50,6 @@ class Estimator(Protocol):
         shaped (record, year, ...), and come only with the option that makes them:
 
         - `reference`: a forced response (cell) from `reference=`.
-        - `annual`: the whole years' anomalies (cell), if the records are a season's and the method is driven.
         - `warming`: the global forced and internal temperature (2) in K, from `driver=`.
         - `local` and `local_stderr`: the driver's forced response (cell), if the records are temperatures.
         """

@@ -17,15 +17,14 @@ lazy import xarray as xr
 
 from xforced.errors import InputError
 from xforced.networks import tensorfile
+from xforced.networks.tensorfile import MAX_FILE_BYTES, MODEL_FORMAT
 lazy from xforced.fields import Quantity, conversion_factor
 
-FORMAT = tensorfile.Format("model", version=2)
 ARCHITECTURES = {
     "unet": "xforced.networks.basis_unet.network:BasisUNet",
     "paper": "xforced.networks.paper:PaperUNet",
     "pattern": "xforced.networks.pattern:Pattern",
 }
-MAX_FILE_BYTES = 2**30
 MAX_CONFIG_NUMBER = 4096
 MAX_CONFIG_CHARACTERS = 1000
 
@@ -108,7 +107,7 @@ class Model:
             "regression_share": self.regression_share,
             "inputs": self.inputs,
         }
-        return FORMAT.encode(header, self.network.state_dict())
+        return MODEL_FORMAT.encode(header, self.network.state_dict())
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one safetensors file, whole or not at all, and return its path."""
@@ -117,7 +116,7 @@ class Model:
     @classmethod
     def from_bytes(cls, content: bytes, source: str, trusted: bool = False) -> Model:
         """Read a model file's content. `source` names it in errors, and `trusted` skips slow checks."""
-        header, weights = FORMAT.decode(content, source)
+        header, weights = MODEL_FORMAT.decode(content, source)
         try:
             name, quantity, units, scale = (header[key] for key in ("name", "quantity", "units", "scale"))
             share = header.get("regression_share", 0.0)

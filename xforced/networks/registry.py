@@ -7,12 +7,16 @@ import threading
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
-import pooch
-import torch
+import numpy as np
+import safetensors.numpy
+lazy import pooch
+lazy import torch
 
 from xforced.errors import InputError
-from xforced.networks.model import MAX_FILE_BYTES, Model
+from xforced.networks.tensorfile import MAX_FILE_BYTES, MODEL_FORMAT
+lazy from xforced.networks.model import Model
 
 DEFAULT = "xforced-tas-2"
 SHIPPED = Path(__file__).parents[1] / "data"
@@ -53,11 +57,11 @@ def resolve(model: ModelLike = None) -> Reference:
     """Pin a model to its hash, and download it if need be, before any worker asks for it."""
     if isinstance(model, Reference):
         return model
-    if isinstance(model, Model):
+    if not isinstance(model, str | os.PathLike | None):
+        if not isinstance(model, Model):
+            raise InputError(f"model must be a name, a path, a URL or a Model, not a {type(model).__name__}.")
         content = model.to_bytes()
         return Reference(model.name, hashlib.sha256(content).hexdigest(), content)
-    if not isinstance(model, str | os.PathLike | None):
-        raise InputError(f"model must be a name, a path, a URL or a Model, not a {type(model).__name__}.")
     location, marked, sha256 = os.fspath(DEFAULT if model is None else model).partition(HASH_MARK)
     if (marked or location.startswith(REMOTE)) and not re.fullmatch("[0-9a-fA-F]{64}", sha256):
         raise InputError(
@@ -76,9 +80,22 @@ def resolve(model: ModelLike = None) -> Reference:
 @cache
 def shipped() -> dict[str, str]:
     """The SHA-256 of each model inside the package, by name."""
-    listing = pooch.create(SHIPPED, base_url="")
-    listing.load_registry(SHIPPED / "registry.txt")
-    return {name.removesuffix(SUFFIX): sha.removeprefix("sha256:") for name, sha in listing.registry.items()}
+    listing = (line.split() for line in (SHIPPED / "registry.txt").read_text().splitlines())
+    return {name.removesuffix(SUFFIX): sha256 for name, sha256 in listing}
+
+
+@lru_cache(maxsize=8)
+def header(reference: Reference) -> dict[str, Any]:
+    """What a model's file says of it. A shipped one needs no PyTorch, and any other is checked whole."""
+    if reference.sha256 not in shipped().values():
+        load(reference)
+    return MODEL_FORMAT.header(_content(reference), reference.location)
+
+
+@lru_cache(maxsize=4)
+def pattern_maps(reference: Reference) -> np.ndarray:
+    """The `maps` of a model whose architecture is "pattern"."""
+    return safetensors.numpy.load(_content(reference))["maps"]
 
 
 def is_name_or_address(model: str) -> bool:
@@ -101,8 +118,7 @@ def require_device(device: str | torch.device | None) -> torch.device:
         raise InputError(f"The device {device!r} cannot be used ({reason}). Pass device='cpu'.") from error
 
 
-@lru_cache(maxsize=8)
-def _load(reference: Reference, device: torch.device) -> Model:
+def _content(reference: Reference) -> bytes:
     content = reference.content or _read(_path(reference))
     found = hashlib.sha256(content).hexdigest()
     if found != reference.sha256:
@@ -110,8 +126,13 @@ def _load(reference: Reference, device: torch.device) -> Model:
             f"{reference.location} has SHA-256 {found}, not {reference.sha256}: it is damaged or was "
             "replaced. Fetch it again, or correct the hash."
         )
-    is_shipped = _is_shipped(reference.location) and found == shipped()[reference.location]
-    model = Model.from_bytes(content, reference.location, trusted=is_shipped)
+    return content
+
+
+@lru_cache(maxsize=8)
+def _load(reference: Reference, device: torch.device) -> Model:
+    is_shipped = reference.sha256 in shipped().values()
+    model = Model.from_bytes(_content(reference), reference.location, trusted=is_shipped)
     model.network.to(device)
     return model
 

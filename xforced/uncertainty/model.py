@@ -8,15 +8,14 @@ The true forced response is drawn from a mixture of two Gaussians:
   called internal, and its error is the variability that such a smooth lets through.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xforced.methods.numerics import spectrum
-from xforced.methods.numerics.components import leading_vectors
 from xforced.methods.numerics.regression import cell_blocks, mean_present, zero_gaps
 from xforced.methods.numerics.smoothing import spline, stiffness
 
@@ -24,11 +23,9 @@ from xforced.methods.numerics.smoothing import spline, stiffness
 class Calibration(NamedTuple):
     """Fitted to the training ensembles by `recipes/calibrate_uncertainty.py`."""
 
-    own_share: float = 0.8
-    """Of the error's variance, the share along the forced response's own leading series."""
-    decay: float = 1.0
-    """The rest lies along cosines, whose variance falls as this power of frequency."""
-    unison: float = 5.0
+    decay: float = 0.83
+    """The error lies along cosines, whose variance falls as this power of frequency."""
+    unison: float = 6.25
     """The odds that the error has one sign everywhere, over those of the internal variability."""
     scale: float = 1.0
     """The first part's spread over the reported error. The second part makes up the rest."""
@@ -37,11 +34,15 @@ class Calibration(NamedTuple):
 
 
 CALIBRATED = Calibration()
+CLASSICAL = Calibration(decay=2.5, scale=1.0)
+"""A fit with no prior errs along its own slow series. The decay is set by hand, for a straight line's."""
 DEPARTURE_CHANCE = 0.25
 """That of the second part. A 90% interval then holds any change that the smooth follows 80% of the time."""
 
-OWN_SERIES = 12
-# Leading series and regional errors show in a sample of this many cells.
+# The variance of Student's t with the dozen degrees of freedom that the slow noise is known to.
+NOISE_INFLATION = 1.2
+PROFILE_ROUNDS = 3
+# Spectra and regional errors show in a sample of this many cells.
 SAMPLED_CELLS = 1200
 # A long record's smooth has at most this many waves, which the slow cosines still resolve.
 MAX_WAVES = 30
@@ -60,8 +61,10 @@ class Error[Values](NamedTuple):
     """The standard error about that."""
 
 
-def mode_count(years: int) -> int:
-    return OWN_SERIES + spectrum.slow_count(years)
+def calibration_of(attrs: Mapping[Any, Any]) -> Calibration:
+    """That of a result's or an estimator's method."""
+    has_prior = "prior" in attrs or attrs.get("method") in ("unet", "driven")
+    return CALIBRATED if has_prior else CLASSICAL
 
 
 def sampled(cells: np.ndarray) -> np.ndarray:
@@ -86,17 +89,6 @@ class ErrorModel:
     modes: np.ndarray
     spectra: np.ndarray
     calibration: Calibration = CALIBRATED
-
-    @classmethod
-    def fit(
-        cls, forced: np.ndarray, internal: np.ndarray, area: np.ndarray, calibration: Calibration = CALIBRATED
-    ) -> Self:
-        """From a sample of the record's cells."""
-        maps = slow_maps(internal)
-        spectra = spectrum.posterior(
-            maps, spectrum.candidates(len(internal), len(maps)), spectrum.unabsorbed(len(maps))
-        )
-        return cls(time_modes(forced, area, calibration), spectra, calibration)
 
     def of_sum(self, weights: np.ndarray, internal: np.ndarray, amplitude: np.ndarray) -> Error[np.ndarray]:
         """The error of each place's weighted sum over the years. Weights are zero in gaps."""
@@ -154,7 +146,7 @@ class ErrorModel:
 
     @cached_property
     def slow_weights(self) -> np.ndarray:
-        return self.sample_weights(spectrum.slow_count(len(self.modes)))
+        return NOISE_INFLATION * self.sample_weights(spectrum.slow_count(len(self.modes)))
 
     @cached_property
     def noise_series(self) -> np.ndarray:
@@ -185,20 +177,33 @@ def slow_maps(internal: np.ndarray, count: int | None = None) -> np.ndarray:
     return waves.T @ zero_gaps(internal - mean_present(internal)) / np.sqrt(share.clip(1e-6))
 
 
-def time_modes(forced: np.ndarray, area: np.ndarray, calibration: Calibration = CALIBRATED) -> np.ndarray:
-    """`ErrorModel.modes`. A fitted map errs in step with its series, and what the series miss is slow."""
-    years = len(forced)
-    weight = area * (~np.isnan(forced)).mean(axis=0) ** 4  # complete cells show the series best
-    centred = zero_gaps(forced - mean_present(forced)) * np.sqrt(weight, dtype=np.float32)
-    squares, own = leading_vectors(centred, OWN_SERIES)
-    # Fitting a series costs much the same error whatever its size, unless it has been shrunk away.
-    own = own * spectrum.unit_length(squares**0.25, 0)
-    count = spectrum.slow_count(years)
-    waves = spectrum.cosines(years, count) * spectrum.unit_length(
-        np.arange(1, count + 1) ** (-calibration.decay / 2), 0
+def likely_spectra(internal: np.ndarray) -> np.ndarray:
+    """`ErrorModel.spectra`, from a sample of the record's cells."""
+    maps = slow_maps(internal)
+    return spectrum.posterior(
+        maps, spectrum.candidates(len(internal), len(maps)), spectrum.unabsorbed(len(maps))
     )
-    shares = np.sqrt([calibration.own_share, 1 - calibration.own_share])
-    return np.hstack([shares[0] * own, shares[1] * waves]).astype(np.float32)
+
+
+def time_modes(
+    stderr: np.ndarray, in_reference: np.ndarray, area: np.ndarray, calibration: Calibration
+) -> np.ndarray:
+    """`ErrorModel.modes`, from a sample of cells: cosines, as large each year as the method says."""
+    years, count = len(stderr), spectrum.slow_count(len(stderr))
+    modes = spectrum.cosines(years, count) * np.arange(1, count + 1) ** (-calibration.decay / 2)
+    present = ~np.isnan(stderr)
+    weight = area * present.mean(axis=0) ** 4  # complete cells show the course of the error best
+    reported, covered = np.square(spectrum.unit_length(zero_gaps(stderr), 0)) @ weight, present @ weight
+    if reported.any():
+        variance = np.interp(
+            range(years), np.flatnonzero(covered), reported[covered > 0] / covered[covered > 0]
+        )
+        # Scaling each year moves the mean of the reference years, which must stay zero.
+        for _ in range(PROFILE_ROUNDS):
+            modes = spectrum.unit_length(modes - modes[in_reference].mean(axis=0), 1) * np.sqrt(
+                variance[:, None]
+            )
+    return modes.astype(np.float32)
 
 
 def unison_share(internal: np.ndarray, area: np.ndarray, calibration: Calibration = CALIBRATED) -> float:
@@ -233,7 +238,11 @@ def amplitudes(modes: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray) 
 
 
 def rebase_stderr(
-    forced: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray, area: np.ndarray
+    forced: np.ndarray,
+    stderr: np.ndarray,
+    in_reference: np.ndarray,
+    area: np.ndarray,
+    attrs: Mapping[str, str] = {},
 ) -> np.ndarray:
     """Return the standard error of the forced change from a reference period.
 
@@ -242,11 +251,12 @@ def rebase_stderr(
         stderr: Its standard error as a departure from the whole record's mean.
         in_reference: True in the reference years.
         area: The cells' areas.
+        attrs: The estimator's.
     """
     if in_reference[~np.isnan(stderr).all(axis=1)].all():
         return stderr
     chosen = sampled(cells_with_data(stderr))
-    modes = time_modes(forced[:, chosen], area[chosen])
+    modes = time_modes(stderr[:, chosen], np.ones_like(in_reference), area[chosen], calibration_of(attrs))
     rebased = np.empty_like(stderr)
     for cells in cell_blocks(*stderr.shape):
         part = stderr[:, cells]

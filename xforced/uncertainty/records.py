@@ -18,11 +18,15 @@ from xforced.results import FORMAT_ATTR, FORMAT_VERSION, POOLED_ATTR, Split
 from xforced.uncertainty import integrity
 from xforced.uncertainty.integrity import SIZE_COUNT, SIZES, SIZES_DIM
 from xforced.uncertainty.model import (
+    Calibration,
     ErrorModel,
     amplitudes,
+    calibration_of,
     cells_with_data,
+    likely_spectra,
     sampled,
     space_modes,
+    time_modes,
     unison_share,
 )
 
@@ -36,6 +40,7 @@ class Axes:
     step_year: np.ndarray  # each step's position in `years`
     in_reference: np.ndarray
     area: np.ndarray
+    calibration: Calibration
     has_attrs: bool  # arithmetic may drop them all
     pooled: list[str]  # the dimension, if any, of members that share their forced response
 
@@ -74,18 +79,21 @@ class Record:
     @cached_property
     def model(self) -> ErrorModel:
         cells = sampled(self.cells)
-        forced, shared = (self.axes.annual(part.take(cells, axis=1)) for part in (self.forced, self.shared))
-        return ErrorModel.fit(forced, shared, self.axes.area[cells])
+        shared, stderr = (self.axes.annual(part.take(cells, axis=1)) for part in (self.shared, self.stderr))
+        modes = time_modes(stderr, self.axes.in_reference, self.axes.area[cells], self.axes.calibration)
+        return ErrorModel(modes, likely_spectra(shared), self.axes.calibration)
 
     @cached_property
     def unison(self) -> float:
         cells = sampled(self.cells)
-        return unison_share(self.axes.annual(self.shared.take(cells, axis=1)), self.axes.area[cells])
+        return unison_share(
+            self.axes.annual(self.shared.take(cells, axis=1)), self.axes.area[cells], self.axes.calibration
+        )
 
     def amplitudes(self, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The size of the cells' errors, as multiples of the model's modes."""
         stderr = self.axes.annual(self.stderr[:, cells])
-        return self.model.calibration.scale * amplitudes(self.model.modes, stderr, self.axes.in_reference)
+        return self.axes.calibration.scale * amplitudes(self.model.modes, stderr, self.axes.in_reference)
 
     def loadings(self, cells: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Maps (map, cell) whose products give the covariance of those multiples between cells."""
@@ -120,6 +128,7 @@ def read_axes(result: xr.Dataset) -> tuple[Field, Axes]:
         steps - years[0],
         in_reference,
         field.grid.area,
+        calibration_of(attrs),
         "record_period" in attrs,
         pooled,
     )
@@ -162,5 +171,7 @@ def with_sizes(result: xr.Dataset, time_dim: Hashable, grid_dims: Sequence[Hasha
     operands = [Operand(result.variables[name], [time_dim]) for name in Split._fields]
     shape = {SIZES_DIM: SIZE_COUNT} | {dim: result.sizes[dim] for dim in grid_dims}
     (sizes,) = apply_flat(integrity.sizes, operands, [shape], grid_dims)
+    if chunks := result["forced_response"].chunksizes:
+        sizes = sizes.chunk({dim: chunks[dim] for dim in sizes.dims if dim in chunks})
     sizes.attrs = dict(integrity.SIZES_ATTRS)
     return result.assign_coords({SIZES: sizes}).assign_attrs({FORMAT_ATTR: FORMAT_VERSION})

@@ -1,5 +1,1 @@
-"""Forced series from a driving temperature or from the dates, and maps from the record itself."""
-
-from xforced.methods.driven.estimator import build
-
-__all__ = ["build"]
+"""The estimator behind method="unet" and method="driven"."""

@@ -1,23 +1,32 @@
-"""Regress each cell on series that follow the warming, and shrink the maps by the record's own noise."""
+"""The one estimator: a Bayesian regression of each cell on series that follow the warming.
 
-from collections.abc import Mapping
+Only its prior varies. It is a first guess of the forced response, from the network or from a driver, or else
+a learned pattern times the warming, or nothing.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from xforced.errors import InputError
 from xforced.fields import Grid, Quantity
-from xforced.methods.classical.base import EachRecord
-from xforced.methods.driven.fit import BasisFit, fit_cells
-from xforced.methods.driven.prior import choose_model, load_prior
-from xforced.methods.driven.pyramid import levels
-from xforced.methods.driven.series import forced_basis
-from xforced.methods.driven.shrinkage import Belief, shrink
-from xforced.methods.numerics.regression import mean_present
-from xforced.methods.protocol import Estimate, Setting
-lazy from xforced.networks import registry
-lazy from xforced.networks.registry import Reference
+from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.methods.driven.fit import BasisFit, Product, fit_cells
+from xforced.methods.driven.global_mean import correction
+from xforced.methods.driven.prior import load_prior
+from xforced.methods.driven.series import Basis, forced_basis
+from xforced.methods.driven.settings import FITTED, Settings
+from xforced.methods.driven.shrinkage import Problem, Scaling, shrink
+from xforced.methods.numerics.gaps import area_mean
+from xforced.methods.numerics.regression import mean_present, zero_gaps
+from xforced.methods.protocol import Estimate
+from xforced.networks.registry import Reference
+lazy from xforced.methods.neural.network_prior import Guess
 
+# Set by hand on the training models' series, as are the rest.
 # With no pattern: the change per K to expect, over the standard deviation of slow noise.
 USUAL_SENSITIVITY = 0.4
 # How far a whole pattern may be too strong or too weak.
@@ -26,114 +35,181 @@ AMPLITUDE_SPREAD = 0.2
 UNFORCED_CHANCE, UNDRIVEN_SPREAD = 0.5, 1.2
 # The share of the models' spread that is left about a driver's own local warming.
 LOCAL_SPREAD = 0.1
-LEADING_BELIEF, MINOR_BELIEF = Belief(width=1.0), Belief(width=1.2)
-# The other maps' size relative to the leading one's. Real series also change in shapes that the basis lacks,
-# so their error variance is raised.
-MINOR_SIZE, MINOR_INFLATION = 1.0, 1.7
+# Real series also change in shapes that the basis lacks, so the minor maps' error variance is raised.
+MINOR_INFLATION = 1.7
+# The network's error variance already holds most of what the regression after it would add.
+SHARE_BESIDE_NETWORK = 0.2
 # The forced global mean errs about as much as a fit of this many series would.
 WARMING_FREEDOM = 10
 MAX_DRIVER_GAPS = 0.1
 
+type Network = Callable[[np.ndarray], Iterator[Guess | None]]
 
-def build(setting: Setting) -> Driven:
-    """Bind the user's model, or else the shipped pattern for the quantity if there is one."""
-    model, attrs = setting.model, {"method": "driven"}
-    if model is not None or (name := choose_model(setting.grid, setting.quantity)):
-        model = model or registry.resolve(name)
-        attrs |= registry.load(model).attrs
-    load_prior(model, setting.grid, setting.quantity)  # refuses now, not inside a dask task
-    return Driven(setting.years, setting.grid, setting.quantity, model, attrs)
+
+class Prior(NamedTuple):
+    """What is expected of one record, beside the pattern."""
+
+    forced: Product
+    """A first guess, with no series if there is none."""
+    variance: Product
+    """The error variance of that guess."""
+    share: np.ndarray
+    """The share of the models' spread that the guess leaves in each cell, and NaN where it has none."""
+    minor: float
+    """The spread of the minor series' maps, relative to the leading one's."""
+    warming: np.ndarray | None
+    """The forced global mean in K, if it is known."""
 
 
 @dataclass(frozen=True, eq=False)
-class Driven(EachRecord):
-    """Holds only a reference to its model, which each process loads once."""
+class Driven:
+    """Holds only references to its models, which each process loads once.
+
+    Attributes:
+        network: Gives the first guess, if there is one.
+        is_kriged: Whether a temperature's area mean is averaged with the kriged one.
+    """
 
     years: np.ndarray
     grid: Grid
     quantity: Quantity
-    model: Reference | None
+    pattern: Reference | None
     attrs: Mapping[str, str] = field(default_factory=dict)
+    network: Network | None = None
+    is_kriged: bool = False
+    settings: Settings = FITTED
 
-    def estimate(
+    def __call__(self, records: np.ndarray, **companions: np.ndarray) -> Estimate:
+        estimates = Estimate(np.empty_like(records), np.empty_like(records))
+        guesses = self.network(records) if self.network else repeat(None, len(records))
+        for row, guess in enumerate(guesses):
+            own = {name: values[row] for name, values in companions.items()}
+            self._estimate(records[row], Estimate(estimates.forced[row], estimates.stderr[row]), guess, **own)
+        return estimates
+
+    def estimate(self, record: np.ndarray, warming: np.ndarray | None = None) -> Estimate:
+        """That of one record (year, cell)."""
+        companions = {} if warming is None else {"warming": warming[None]}
+        return Estimate(*(part[0] for part in self(record[None], **companions)))
+
+    def _estimate(
         self,
         record: np.ndarray,
+        out: Estimate,
+        guess: Guess | None,
         warming: np.ndarray | None = None,
         local: np.ndarray | None = None,
         local_stderr: np.ndarray | None = None,
-        hint: np.ndarray | None = None,
-    ) -> Estimate:
-        """`hint` is a change per K (cell) of which the record may hold some multiple."""
-        basis = forced_basis(self.years, None if warming is None else _complete(warming[:, 0], self.years))
-        # Squares of small units would underflow in float32.
-        size = np.float32(np.nanmax(np.abs(record[:: 1 + len(record) // 8]), initial=0) or 1)
-        guessed = np.zeros((self.grid.size, 1), bool)
-        if local is not None and local_stderr is not None:
-            guessed = ~(np.isnan(local) & ~np.isnan(record)).any(axis=0)[:, None]
-            local, local_stderr = (
-                np.where(guessed.T, np.nan_to_num(part), 0) for part in (local, local_stderr)
+    ) -> None:
+        prior = self._pattern_prior(warming) if guess is None else self._network_prior(guess)
+        if local is not None:
+            # A driver's response is a first guess too, but one that is not in factors.
+            guessed = ~(np.isnan(local) & ~np.isnan(record)).any(axis=0)
+            local, prior = (
+                np.where(guessed, zero_gaps(local), 0),
+                prior._replace(share=np.where(guessed, LOCAL_SPREAD, np.nan)),
             )
             record = record - local
             record -= mean_present(record)
-        fit = fit_cells(record / size, basis.series)
 
+        basis = forced_basis(self.years, prior.warming, self.settings)
+        # Squares of small units would underflow in float32.
+        size = np.float32(np.nanmax(np.abs(record[:: 1 + len(record) // 8]), initial=0) or 1)
+        fit = fit_cells(record, prior.forced, basis.series, size)
+        maps, errors = self._posterior(fit, basis, size, prior)
+
+        forced = prior.forced.plus(basis.series, size * maps)
+        if self.is_kriged:
+            mean = area_mean(record, self.grid.area) if guess is None else guess.mean
+            share = self.settings.kriging_share if guess is None else self.settings.network_kriging
+            forced = self._with_kriged_mean(forced, mean, fit.spread[0] > 0, share)
+        np.matmul(*forced, out=out.forced)
+
+        if guess is not None:
+            errors[:, np.isfinite(prior.share)] *= SHARE_BESIDE_NETWORK
+        variance = Product(prior.variance.series, prior.variance.maps / size**2).plus(basis.series**2, errors)
+        if warming is not None:
+            error = np.nanvar(warming[:, 1]) * WARMING_FREEDOM / len(record) / max(basis.sizes[0], 1) ** 2
+            variance = variance.plus(np.full(len(record), error), maps[0] ** 2)
+        stderr = np.matmul(*variance, out=out.stderr)
+        np.multiply(np.sqrt(stderr.clip(0, out=stderr), out=stderr), size, out=stderr)
+        if local is not None and local_stderr is not None:
+            np.add(out.forced, local, out=out.forced)
+            np.hypot(stderr, np.where(guessed, zero_gaps(local_stderr), 0), out=stderr)
+
+    def _pattern_prior(self, warming: np.ndarray | None) -> Prior:
+        nothing = Product(
+            np.zeros((len(self.years), 0), np.float32), np.zeros((0, self.grid.size), np.float32)
+        )
+        is_temperature = self.quantity.name == SURFACE_TEMPERATURE
+        minor = self.settings.minor_spread if is_temperature else self.settings.other_minor
+        course = None if warming is None else _complete(warming[:, 0], self.years)
+        return Prior(nothing, nothing, np.full(self.grid.size, np.nan), minor, course)
+
+    def _network_prior(self, guess: Guess) -> Prior:
+        guessed = ~np.isnan(guess.forced.maps[0])
+        forced, variance = (
+            Product(series, zero_gaps(maps)) for series, maps in (guess.forced, guess.variance)
+        )
+        share = np.where(guessed, self.settings.network_spread, np.nan)
+        per_kelvin = self._usual_warming(guessed)
+        warming = None if per_kelvin is None else guess.forced_mean / per_kelvin
+        return Prior(forced, variance, share, self.settings.network_minor, warming)
+
+    def _usual_warming(self, cells: np.ndarray) -> float | None:
+        """A temperature's mean change over these cells, per K of global warming."""
+        pattern, area = load_prior(self.pattern, self.grid, self.quantity), self.grid.area * cells
+        if self.quantity.name != SURFACE_TEMPERATURE or pattern is None or not area.any():
+            return None
+        return float(pattern[0] @ area / area.sum())
+
+    def _with_kriged_mean(
+        self, forced: Product, mean: np.ndarray, cells: np.ndarray, share: float
+    ) -> Product:
+        """Move the estimate's mean over `cells` toward the kriged one of the record's, along the pattern."""
+        pattern, per_kelvin = load_prior(self.pattern, self.grid, self.quantity), self._usual_warming(cells)
+        if pattern is None or per_kelvin is None:
+            return forced
+        area = (self.grid.area * cells).astype(np.float32)
+        own = forced.series @ (forced.maps @ area) / area.sum()
+        change = correction(self.years, mean / per_kelvin, own / per_kelvin)
+        return forced.plus(share * change, pattern[0] * cells)
+
+    def _posterior(
+        self, fit: BasisFit, basis: Basis, size: np.float32, prior: Prior
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The maps (series, cell) to add to the first guess, and their error variance, over `size`."""
         # In units of each cell's noise, a desert and a rainforest can inform each other.
         varies = fit.spread > 0
         unit = fit.spread + 0.1 * (np.median(fit.spread[varies]) if varies.any() else 1)
-        coefficients, noise = fit.coefficients / unit, fit.noise / unit
-        leading_noise = noise / np.sqrt(fit.information.clip(1e-3))
-        weight = self.grid.area * fit.information[:, 0] * varies[:, 0]
-        mean, spread = self._expected(fit, size, unit)
-        mean, spread = np.where(guessed, 0, mean), np.where(guessed, LOCAL_SPREAD * spread, spread)
-        length = float(basis.sizes[0])
-        mean = mean if hint is None else np.nan_to_num(hint)[:, None] / (unit * size)
-        if warming is None or hint is not None:
-            amplitude, doubt = _amplitude(
-                coefficients[:, :1], leading_noise, length * mean, length * spread, weight
-            )
-            spread = np.hstack(
-                [spread * ((amplitude**2 + doubt**2) ** 0.5 if hint is None else 1), doubt * mean]
-            )
-            mean = amplitude * mean
+        departures, noise = fit.coefficients / unit, fit.noise / unit
+        weight, length = self.grid.area * fit.information[0] * varies[0], float(basis.sizes[0])
+
+        pattern = load_prior(self.pattern, self.grid, self.quantity)
+        if pattern is None:
+            mean, spread = np.zeros_like(unit), USUAL_SENSITIVITY * noise
         else:
-            spread = np.hstack([spread, AMPLITUDE_SPREAD * mean])
+            mean, spread = np.split(pattern / (unit * size), [1])
+        mean *= np.isnan(prior.share)
+        spread *= np.nan_to_num(prior.share, nan=1)
+        amplitude, amplitude_spread = 1.0, AMPLITUDE_SPREAD
+        if prior.warming is None:
+            leading_noise = noise / np.sqrt(fit.information.clip(1e-3))
+            amplitude, amplitude_spread = _amplitude(
+                departures[0], leading_noise, length * mean[0], length * spread, weight
+            )
+            spread *= np.hypot(amplitude, amplitude_spread)
+        spread, mean = np.vstack([spread, amplitude_spread * mean]), amplitude * mean
+        departures[0] -= length * mean[0]
 
-        pyramid = levels(self.grid, weight)
-        leading = shrink(
-            coefficients[:, :1] - length * mean,
-            leading_noise,
-            spread,
-            basis.sizes[:1],
-            pyramid,
-            LEADING_BELIEF,
+        sizes = np.append(basis.sizes[:1], prior.minor * basis.sizes[1:])[:, None]
+        scaling = Scaling(sizes, fit.redness, fit.information)
+        maps, variance = shrink(
+            Problem(departures, noise, spread, mean), scaling, self.grid, weight, self.settings
         )
-        slope = leading.maps + length * mean
-        # Where the warming changes much, so may other things.
-        spread = MINOR_SIZE * np.hstack([spread, slope / max(length, 1)])
-        minor = shrink(coefficients[:, 1:], noise, spread, basis.sizes[1:], pyramid, MINOR_BELIEF)
-
-        maps = np.hstack([slope, minor.maps]) * (unit * varies)
-        series, variance = (
-            basis.series,
-            np.hstack([leading.variance, MINOR_INFLATION * minor.variance]) * unit**2,
-        )
-        forced, variance = series @ (size * maps.T), series**2 @ variance.T
-        if warming is not None:
-            error = np.nanvar(warming[:, 1]) * WARMING_FREEDOM / len(record)
-            variance += np.float32(error / max(length, 1) ** 2) * maps[:, 0] ** 2
-        stderr = np.sqrt(variance, out=variance)
-        stderr *= size
-        if local is not None and local_stderr is not None:
-            return Estimate(forced + local, np.hypot(stderr, local_stderr))
-        return Estimate(forced, stderr)
-
-    def _expected(self, fit: BasisFit, size: np.float32, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The change per K (cell, 1), and samples (cell, k) of the departure from it, in `unit`."""
-        prior = load_prior(self.model, self.grid, self.quantity)
-        if prior is None:
-            return np.zeros_like(unit), USUAL_SENSITIVITY * fit.noise / unit
-        maps = prior.scaled(fit.spread * size) / (unit * size)
-        return maps[:, :1], maps[:, 1:]
+        maps[0] += length * mean[0]
+        variance[1:] *= MINOR_INFLATION
+        return maps * (unit * varies), variance * fit.inflation * unit**2
 
 
 def _complete(warming: np.ndarray, years: np.ndarray) -> np.ndarray:
@@ -151,14 +227,16 @@ def _amplitude(
     coefficients: np.ndarray, noise: np.ndarray, pattern: np.ndarray, spread: np.ndarray, weight: np.ndarray
 ) -> tuple[float, float]:
     """The mean and spread of the multiple of `pattern` that a record holds, which may well be none."""
-    reading = weight * pattern[:, 0] / (np.vecdot(noise, noise) + np.vecdot(spread, spread) + 1e-12)
-    if not (total := reading @ pattern[:, 0]) > 0:
+    weights = weight * pattern / ((noise**2).sum(axis=0) + (spread**2).sum(axis=0) + 1e-12)
+    if not (total := weights @ pattern) > 0:
         return 0.0, 1.0
-    found = float(reading @ coefficients[:, 0] / total)
-    chance, misfit = (float(np.square(reading @ part / total).sum()) + 1e-12 for part in (noise, spread))
-    forced = chance + misfit + UNDRIVEN_SPREAD**2
-    log_odds = (found**2 / chance - found**2 / forced + np.log(chance / forced)) / 2
+    found = float(weights @ coefficients / total)
+    noise_variance, misfit = (
+        float(np.square(part @ weights / total).sum()) + 1e-12 for part in (noise, spread)
+    )
+    forced = noise_variance + misfit + UNDRIVEN_SPREAD**2
+    log_odds = (found**2 / noise_variance - found**2 / forced + np.log(noise_variance / forced)) / 2
     is_forced = 1 / (1 + UNFORCED_CHANCE / (1 - UNFORCED_CHANCE) * np.exp(-log_odds))
-    kept = UNDRIVEN_SPREAD**2 / forced
-    variance = is_forced * (kept * (chance + misfit) + (1 - is_forced) * (kept * found) ** 2)
-    return float(is_forced * kept * found), float(variance**0.5)
+    gain = UNDRIVEN_SPREAD**2 / forced
+    variance = is_forced * (gain * (noise_variance + misfit) + (1 - is_forced) * (gain * found) ** 2)
+    return float(is_forced * gain * found), float(variance**0.5)

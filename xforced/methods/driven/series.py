@@ -6,8 +6,9 @@ import numpy as np
 
 from xforced import forcing
 from xforced.fields import Grid
+from xforced.methods.driven.prior import warming_pattern
+from xforced.methods.driven.settings import Settings
 from xforced.methods.numerics.gaps import area_mean
-from xforced.patterns import warming_pattern
 
 YEARS_PER_SERIES, MOST_SERIES = 12, 24
 OCEAN_MEMORY_YEARS = 30
@@ -16,10 +17,8 @@ LEAST_WARMING = 0.15
 # The last year of CMIP6's historical runs, after which scenarios part.
 LAST_HISTORICAL_YEAR = 2014
 SETTLING_YEARS = (3.0, 15.0)
-# How much of each other shape may go with 1 K of warming, in K per K.
-AEROSOL, NATURAL, SQUARE, LAG, DRIFT = 0.5, 0.6, 0.08, 0.4, 0.1
-# The same for what only a driver would show: the scenario, the agents' strengths, or a sudden start.
-UNDRIVEN = 0.3
+# Set by hand on the training models: how much of its square may go with the warming, in K per K².
+SQUARE = 0.08
 # The power of its frequency by which the amplitude of a drift falls.
 DRIFT_DECAY = 1.5
 
@@ -32,7 +31,7 @@ class Basis(NamedTuple):
     """The length in K to expect of each."""
 
 
-def forced_basis(years: np.ndarray, warming: np.ndarray | None) -> Basis:
+def forced_basis(years: np.ndarray, warming: np.ndarray | None, settings: Settings) -> Basis:
     """The warming, then the likeliest other shapes of change. Without `warming`, the dates suggest one."""
     length = len(years)
     agents = dict(zip(forcing.AGENTS, forcing.responses(years).T, strict=True))
@@ -49,7 +48,7 @@ def forced_basis(years: np.ndarray, warming: np.ndarray | None) -> Basis:
             3 * future**2,
             *(0.3 * np.exp(-steps / each) for each in SETTLING_YEARS),
         ]
-        others = [UNDRIVEN * series for series in others]
+        others = [settings.undriven * series for series in others]
     warming = warming - warming.mean()
     memory = np.exp(-1 / OCEAN_MEMORY_YEARS)
     rise = warming - warming[0]
@@ -61,8 +60,8 @@ def forced_basis(years: np.ndarray, warming: np.ndarray | None) -> Basis:
         * waves**-DRIFT_DECAY
         * max(warming.std(), LEAST_WARMING)
     )
-    others += [AEROSOL * agents["aerosol"], NATURAL * natural, SQUARE * warming**2]
-    shapes = np.column_stack([*others, LAG * lag, DRIFT * drift])
+    others += [settings.aerosol * agents["aerosol"], settings.natural * natural, SQUARE * warming**2]
+    shapes = np.column_stack([*others, settings.lag * lag, settings.drift * drift])
 
     size = np.linalg.norm(warming)
     # A driver with no warming at all still needs a direction.

@@ -7,6 +7,7 @@ from xforced.fields import Grid
 MIN_LATITUDE_SPAN = 90
 MIN_AREA_WITH_DATA = 0.1
 MAX_CELL_DEGREES = 25
+OTHERWISE = "Leave model= out, and the default method will take it."
 
 
 def suits_network(grid: Grid) -> bool:

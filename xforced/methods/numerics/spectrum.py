@@ -12,10 +12,15 @@ import numpy as np
 # Each candidate spectrum falls as a power of frequency above a knee, and is flat below it. A lag-one
 # autoregression has the power 2, and its knee near one less its correlation, in radians a year.
 POWERS, KNEES = np.array(
-    [(0, 1), *((power, knee) for power in (0.25, 0.5, 0.75, 1, 1.5, 2) for knee in (0.04, 0.1, 0.3))]
+    [
+        (0, 1),
+        *((power, knee) for power in (0.25, 0.5, 1, 1.5) for knee in (0.04, 0.15)),
+        *((2, knee) for knee in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)),
+    ]
 ).T
-# The prior falls by a factor e for each rise of the power by this much. Arbitrary, as are the knees.
-TYPICAL_POWER = 0.5
+# Set by hand on the training models' series: the prior falls by a factor e for each rise of the power by this
+# much, and these are the odds of an autoregression beside a flat spectrum.
+TYPICAL_POWER, AUTOREGRESSION_ODDS = 0.3, 0.02
 # Any estimate of the forced response has taken most of the slowest two cosines with it.
 ABSORBED = 2
 # Neighbouring frequencies count within this distance in log(wavenumber + offset), which gives the slowest
@@ -44,7 +49,7 @@ def candidates(years: int, count: int) -> np.ndarray:
 
 
 def log_prior() -> np.ndarray:
-    return -POWERS / TYPICAL_POWER + np.log(3) * (POWERS == 0)  # the flat one stands for all three knees
+    return np.where(POWERS == 2, np.log(AUTOREGRESSION_ODDS), -POWERS / TYPICAL_POWER)
 
 
 def posterior(coefficients: np.ndarray, expected: np.ndarray, freedom: np.ndarray) -> np.ndarray:
@@ -76,7 +81,8 @@ def sample_weights(
     """
     position = np.log(np.arange(1, len(freedom) + 1) + BANDWIDTH_OFFSET) / BANDWIDTH
     nearness = np.exp(-np.square(position[:, None] - position).clip(max=60) / 2) * freedom
-    rise = (spectra.T * probability) @ (1 / expected)
+    # Averaging variances would let an unlikely steep spectrum widen a 90% interval far more than it should.
+    rise = np.square((np.sqrt(spectra.T) * probability) @ expected**-0.5)
     return (rise * nearness / nearness.sum(axis=1, keepdims=True)).astype(np.float32)
 
 

@@ -56,7 +56,7 @@ def fit_cells(values: Tensor, mask: Tensor, basis: Tensor) -> CellFit:
         mean = basis @ mask / count
         gram = ((basis[:, :, None] * basis[:, None]).flatten(1, 2) @ mask).unflatten(1, (size, size))
         gram = gram - count[:, None] * mean[:, :, None] * mean[:, None]
-        ridge = torch.where(torch.arange(size, device=values.device) == 0, LEADING_RIDGE, MINOR_RIDGE)
+        ridge = torch.where(torch.arange(size, device=values.device) == 0, LEADING_RIDGE, MINOR_RIDGE).float()
         inverse = torch.linalg.inv_ex(gram.permute(0, 3, 1, 2) + ridge.diag()).inverse.permute(0, 2, 3, 1)
     # The factor undoes the ridge in complete cells.
     parts = (mean, gram, inverse.contiguous() * (1 + ridge)[:, None, None])
@@ -78,7 +78,7 @@ def describe_noise(
     variance = (squares + PRIOR_YEARS * typical) / (freedom + PRIOR_YEARS)
 
     modes = cosines(min(NOISE_MODES, length - 1), length, values.device) @ residual
-    order = torch.arange(modes.shape[1], device=values.device)
+    order = torch.arange(modes.shape[1], device=values.device).float()
     bands = torch.stack([(-order / SLOWEST_BAND).exp(), (-order / SLOW_BAND).exp()])
     redness = normalize(bands, p=1, dim=1) @ modes.square() / (variance * share.clamp_min(0.02))
     memory = (residual[:, 1:] * residual[:, :-1]).sum(1, keepdim=True) / (squares + typical)

@@ -20,7 +20,7 @@ def cell_area(rows: int) -> Tensor:
 
 def cosines(count: int, length: int, device: torch.device) -> Tensor:
     """The slowest orthonormal cosines with zero mean, shaped (count, length)."""
-    phase = (torch.arange(length, device=device) + 0.5) * (math.pi / length)
+    phase = (torch.arange(length, device=device).float() + 0.5) * (math.pi / length)
     return (torch.arange(1, count + 1, device=device)[:, None] * phase).cos() * math.sqrt(2 / length)
 
 

@@ -53,7 +53,7 @@ def find_changes(record: Anomalies, conflicts: Conflicts) -> Changes | None:
     """None if no record of the batch has a strong change."""
     length = record.values.shape[1]
     sample = Anomalies(*map(_thinned, record))
-    area = _thinned(cell_area(ROWS).flatten().to(record.values.device)) * sample.mask.mean(1, keepdim=True)
+    area = _thinned(cell_area(ROWS).flatten().to(record.values)) * sample.mask.mean(1, keepdim=True)
     area = area / area.sum(2, keepdim=True).clamp_min(TINY)
     # The cells of a strong change vary most, so this mean leaves it out.
     variance = sample.values.square().sum(1, keepdim=True) / sample.years
@@ -93,7 +93,7 @@ def find_changes(record: Anomalies, conflicts: Conflicts) -> Changes | None:
 def _as_step(series: Tensor) -> Tensor:
     """The length of a step with the same jump in the record's middle, or zero if the series is no step."""
     length = series.shape[2]
-    before = torch.arange(1, length + 1, device=series.device) / length
+    before = torch.arange(1, length + 1, device=series.device).float() / length
     balance = (before * (1 - before)).clamp_min(SHORTEST_SIDE * (1 - SHORTEST_SIDE))
     along, when = (series.cumsum(2).abs() / (length * balance).sqrt()).max(2, keepdim=True)
     low, high = STEP_LIKENESS
@@ -151,7 +151,7 @@ def _smoothed(series: Tensor, weight: Tensor) -> Tensor:
         return pad_years(rows.mT, reach, reach).mT.unfold(2, 2 * reach + 1, 1)
 
     usual = series.diff(dim=2).abs().median(2, keepdim=True).values[..., None]
-    lags = torch.arange(-reach, reach + 1, device=series.device) / SMOOTHING_YEARS
+    lags = torch.arange(-reach, reach + 1, device=series.device).float() / SMOOTHING_YEARS
     jumps = (windows(series) - series[..., None]) * weight[..., None] / (STEP_CHANGES * usual + TINY**2)
     kernel = windows(weight) * (-(lags.square() + jumps.square()).clamp_max(40) / 2).exp()
     smooth = (kernel * windows(series)).sum(3) / (kernel.sum(3) + TINY**2)
