@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+import xarray as xr
 
 from benchmarks.accuracy.bench import LARGE, Bench
 from benchmarks.pages import markdown, update_page
@@ -17,10 +18,9 @@ from xforced.networks import registry
 
 PAGE = Path(__file__).parents[1] / "docs" / "method.md"
 ROWS = {
-    "Whole network": (),
+    "The default": (),
     "Without the 3D U-Net": ("volume",),
-    "Without the kriging": ("kriging",),
-    "Without both": ("volume", "kriging"),
+    "Without the network's kriging": ("kriging",),
 }
 
 
@@ -43,15 +43,19 @@ def switched_off(parts: tuple[str, ...]) -> Iterator[None]:
         yield
 
 
+def cells(scores: dict[str, xr.Dataset]) -> dict[str, str]:
+    return {name: f"{one.n_eq_trend.item():.1f} / {one.n_eq.item():.0f}" for name, one in scores.items()}
+
+
 if __name__ == "__main__":
     rows = {}
     for label, parts in ROWS.items():
         with switched_off(parts):
             bench = Bench(Path(os.environ["XFORCED_DATA"]))
             scores = {name: bench.overall(name) for name in LARGE}
-        rows[label] = {
-            name: f"{one.n_eq_trend.item():.1f} / {one.n_eq.item():.0f}" for name, one in scores.items()
-        }
+        rows[label] = cells(scores)
+    scores = {name: bench.overall(name, "driven") for name in LARGE}
+    rows["The models' pattern in place of the network"] = cells(scores)
     table = markdown(pd.DataFrame(rows).T, "`n_eq_trend` / `n_eq`")
     print(table)
     update_page(PAGE, {"ablation": table})

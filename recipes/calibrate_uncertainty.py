@@ -1,213 +1,167 @@
-"""Fit the error model's constants: `XFORCED_DATA=... python -m recipes.calibrate_uncertainty MODEL`.
+"""Fit the error model to the real training ensembles: `python -m recipes.calibrate_uncertainty`.
 
-MODEL comes from `recipes.default_model --hold-out`, so that it never saw the real ensembles used here. Only
-PCM's have complete fields, so whole surrogate fields join them. Copy the result into `Shape` in
-xforced/results.py.
+Needs XFORCED_DATA. Copy the result into `Calibration` in xforced/uncertainty/model.py. Its shape is fitted to
+the real errors of regional statistics. Then its scale and its smooth's period are chosen by the timing test.
 """
 
-import argparse
 import os
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 import xarray as xr
-from scipy.optimize import minimize
-from xforced.uncertainty.errors import regional_loadings
-from xforced.uncertainty.modes import own_series, space_modes, time_modes, uniform_share, zero_gaps
 
-from recipes.sources import GRID, HELD_OUT, Sources
-from recipes.surrogates.dice import Dice
-from recipes.surrogates.sampler import Surrogates
+from recipes import intervals
+from recipes.ensembles import Ensemble, training_ensembles
+from recipes.fit_estimator import descend, flat
 from xforced.decomposition import decompose
-from xforced.fields import Grid, read_field
-from xforced.fields.regions import PAPER_REGIONS, Box, named_weights
-from xforced.results import CALIBRATED, Shape
+from xforced.fields import regrid
+from xforced.methods.numerics.regression import zero_gaps
+from xforced.uncertainty import mixture
+from xforced.uncertainty.model import CALIBRATED, Calibration, Error
+from xforced.uncertainty.records import Record, read_axes
 
-SST_PERIODS = (("1850", "2014"), ("1950", "2014"))
-PCM_PERIODS = (("1890", "1999"), ("1935", "1999"))
-REGIONS = {
-    "global": ["globe"],
-    "large": [*PAPER_REGIONS[1:], "tropics", "northern_hemisphere", "southern_hemisphere"],
-    "30° boxes": [Box(s, s + 30, w, w + 30) for s in range(-90, 90, 30) for w in range(-180, 180, 60)],
-}
-SURROGATE_MODELS, SURROGATE_LENGTHS = 36, (45, 70, 120)
-MIN_COVERAGE = 0.3
-BOUNDS = Shape(own_share=(0.05, 0.8), decay=(0.3, 3), memory=(0.3, 10), unison=(0.1, 20))
+SCALES, PERIODS = (0.7, 0.85, 1.0), (30, 45, 60)
+TRIALS = 10
+LEAST_HUMP_COVERAGE = 0.76
 
 
-def statistics(years: int) -> dict[str, np.ndarray]:
-    """What users compute from a regional series, each as (case, year) weights on its years."""
+def records(result: xr.Dataset) -> list[Record]:
+    """The first of each member's."""
+    axes, parts = read_axes(result)[1], (flat(part)[:, 0] for part in result.data_vars.values())
+    return [Record(axes, forced, rest, stderr, rest) for forced, rest, stderr in zip(*parts, strict=True)]
 
-    def trends(length: int) -> np.ndarray:
-        slope = np.arange(length) - (length - 1) / 2
-        starts = range(years - length, -1, -10)
-        return np.stack(
-            [np.pad(slope / (slope @ slope), (start, years - length - start)) for start in starts]
+
+def calibrated(record: Record, calibration: Calibration) -> Record:
+    return replace(record, axes=replace(record.axes, calibration=calibration))
+
+
+def errors(record: Record, regions: np.ndarray, weights: np.ndarray) -> Error[np.ndarray]:
+    """Of each region's (region, cell) sums over the years (case, year), as (region, case)."""
+    amplitude = np.linalg.norm(record.loadings() @ regions.T, axis=0).repeat(len(weights))
+    internal = (zero_gaps(record.internal) @ regions.T).repeat(len(weights), axis=1)
+    found = record.model.of_sum(np.tile(weights.T, len(regions)), internal, amplitude)
+    return Error(*(each.reshape(len(regions), -1) for each in found))
+
+
+class Case:
+    """One decomposed ensemble, and its regional statistics as (member, region, case)."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.group, self.records = (
+            ensemble.group,
+            records(decompose(ensemble.members, driver=ensemble.driver)),
+        )
+        regions = {"series": np.ones((1, 1))}
+        if "lat" in ensemble.members.dims:
+            regions = {
+                size: intervals.covered_regions(ensemble.members, each)
+                for size, each in intervals.REGIONS.items()
+            }
+        statistics = intervals.statistics(ensemble.members.sizes["time"])
+        self.regions = np.vstack([each for each in regions.values() if len(each)])
+        self.weights = np.vstack(list(statistics.values()))
+        sizes, names = ([key for key, rows in each.items() for _ in rows] for each in (regions, statistics))
+        self.labels = pd.DataFrame(
+            product([self.group], sizes, names), columns=["group", "regions", "statistic"]
+        )
+        self.estimates, internal = (
+            np.stack(
+                [self.regions @ zero_gaps(getattr(each, part)).T @ self.weights.T for each in self.records]
+            )
+            for part in ("forced", "internal")
+        )
+        self.own = self.estimates + internal
+
+    def variances(self, calibration: Calibration) -> pd.DataFrame:
+        """The real squared error and the first member's reported one, over the members' variance."""
+        error = errors(calibrated(self.records[0], calibration), self.regions, self.weights)
+        real, reported = intervals.squared_error(self.own, self.estimates), error.stderr**2
+        noise = (
+            self.labels.assign(noise=self.own.var(axis=0, ddof=1).ravel())
+            .groupby(["regions", "statistic"])
+            .noise
+        )
+        return self.labels.assign(
+            real=real.ravel() / noise.transform("mean"), reported=reported.ravel() / noise.transform("mean")
         )
 
-    change = np.zeros((1, years))
-    change[:, :20], change[:, -20:] = -1 / 20, 1 / 20
-    return {
-        "one year": np.eye(years),
-        "15-year trend": trends(15),
-        "40-year trend": trends(40),
-        "first to last 20 years": change,
-    }
+    def coverage(self, calibration: Calibration) -> pd.DataFrame:
+        inside = []
+        for member, (record, estimate) in enumerate(zip(self.records[:2], self.estimates, strict=False)):
+            error = errors(calibrated(record, calibration), self.regions, self.weights)
+            ends = (mixture.quantile(chance, estimate, *error) for chance in (0.05, 0.95))
+            inside.append(intervals.holds(estimate, *ends, self.own, member))
+        return self.labels.assign(holds=np.mean(inside, axis=0).ravel())
 
 
-def covered_regions(result: xr.Dataset, regions: list) -> np.ndarray:
-    """Weights (region, cell) that sum to 1 over the cells with data, for regions with enough of them."""
-    field = read_field(result, "forced_response")
-    present = field.data.notnull().all(["member", "time"]).values.ravel()
+def variance_ratios(cases: list[Case], calibration: Calibration) -> pd.Series:
+    """Real over reported squared error, had each group's standard errors been right on average."""
+    table = pd.concat(case.variances(calibration) for case in cases)
+    sums = table.groupby(["group", "regions", "statistic"], sort=False).sum()
+    ratio = (sums.real / sums.reported).clip(lower=0.05)
+    return ratio / ratio.groupby("group").transform("mean")
+
+
+def timing_scores(trials: list[intervals.Trial], calibration: Calibration) -> pd.Series:
+    """How often each course's interval holds, and the width with no patch over that of the record's own."""
     rows = []
-    for region in regions:
-        try:
-            (area,) = named_weights(field.grid, region)[1]
-        except ValueError:  # the grid does not reach it
-            continue
-        if region == "globe" or area @ present >= MIN_COVERAGE * area.sum():
-            rows.append(area * present / (area @ present))
-    return np.array(rows)
-
-
-def regional_series(result: xr.Dataset, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The members' and the estimates' regional means, as (member, region, year)."""
-    forced, internal, _ = (weights @ zero_gaps(_flat(part)).mT for part in result.data_vars.values())
-    return forced + internal, forced
-
-
-def squared_error(members: np.ndarray, estimates: np.ndarray, exact: bool = False) -> np.ndarray:
-    """The estimates' unbiased mean squared error, over a first axis of members whose mean may be `exact`."""
-    if exact:
-        return ((estimates - members.mean(axis=0)) ** 2).mean(axis=0)
-    n = len(members)
-    others = (members.sum(axis=0) - members) / (n - 1)
-    return ((estimates - others) ** 2).mean(axis=0) - members.var(axis=0, ddof=1) / (n - 1)
-
-
-def _flat(array: xr.DataArray) -> np.ndarray:
-    return array.values.reshape(*array.shape[:2], -1)
-
-
-class Case(NamedTuple):
-    """One decomposed ensemble, and the real errors of its regional statistics."""
-
-    kind: str
-    result: xr.Dataset
-    grid: Grid
-    weights: dict[str, np.ndarray]
-    real: dict[tuple[str, str], np.ndarray]
-    reported_in_cells: float
-    real_in_cells: float
-
-
-def real_ensembles(train: Path) -> Iterator[tuple[str, xr.DataArray]]:
-    for kind, periods in (
-        ("sst_ensembles", SST_PERIODS),
-        ("land_ensembles", [(None, None)]),
-        ("pcm", PCM_PERIODS),
-    ):
-        for path in sorted((train / kind).glob("*.nc")):
-            if path.name.startswith(HELD_OUT):
-                yield from ((kind, xr.load_dataarray(path).sel(time=slice(*period))) for period in periods)
-
-
-def surrogate_ensembles(train: Path) -> Iterator[tuple[str, xr.DataArray]]:
-    """Members in pairs of opposite noise, so that their mean is the forced response exactly."""
-    surrogates = Surrogates(Sources(train), torch.device("cpu"), 0, seed=0)
-    for seed in range(SURROGATE_MODELS):
-        dice, length = Dice(1, torch.Generator().manual_seed(seed)), SURROGATE_LENGTHS[seed % 3]
-        drivers, deviation = surrogates.drivers(dice, length), surrogates.forced.deviation(dice)
-        noise = surrogates.internal(dice, length, deviation)
-        forced = surrogates.forced(dice, drivers, deviation) + surrogates.departures(dice, drivers)
-        members = forced + torch.cat([noise, -noise])
-        coords = {"member": [0, 1], "time": drivers.labels[0].numpy(), **GRID.coords}
-        yield (
-            "surrogate",
-            xr.DataArray(members.unflatten(2, GRID.shape), coords, name="tas", attrs={"units": "K"}),
+    for trial in trials:
+        (record,) = records(trial.result.expand_dims("member"))
+        area = record.axes.area * trial.region.values.ravel() * ~np.isnan(record.forced[0])
+        inside = (record.axes.years >= trial.period[0]) & (record.axes.years <= trial.period[1])
+        time = (record.axes.years - np.mean(trial.period)) * inside
+        region, slope = area[None] / area.sum(), 10 * time[None] / (time @ time)
+        error = errors(calibrated(record, calibration), region, slope)
+        estimate = region @ zero_gaps(record.forced).T @ slope.T
+        lower, upper = (mixture.quantile(chance, estimate, *error).item() for chance in (0.05, 0.95))
+        rows.append(
+            (trial.course, lower <= trial.truth <= upper, (upper - lower) ** 2, (3.29 * trial.raw_error) ** 2)
         )
-
-
-def cases(train: Path, model: str) -> Iterator[Case]:
-    for kind, ensemble in chain(real_ensembles(train), surrogate_ensembles(train)):
-        result, grid = decompose(ensemble, model=model), read_field(ensemble).grid
-        error = partial(squared_error, exact=kind == "surrogate")
-        weights = {size: covered_regions(result, regions) for size, regions in REGIONS.items()}
-        forced, internal, stderr = (zero_gaps(_flat(part)).mT for part in result.data_vars.values())
-        real = {}
-        for size, rows in weights.items():
-            members, estimates = regional_series(result, rows)
-            for name, years in statistics(result.sizes["time"]).items():
-                real[size, name] = error(members @ years.T, estimates @ years.T).mean(axis=1)
-        reported, found = (stderr**2).mean(axis=0), error(forced + internal, forced)
-        yield Case(
-            kind, result, grid, weights, real, *(grid.area @ each.mean(axis=1) for each in (reported, found))
-        )
-
-
-def predicted(case: Case, shape: Shape) -> dict[tuple[str, str], np.ndarray]:
-    """The error model's variances, laid out like `case.real`, from the first member."""
-    forced, internal, stderr = (_flat(part)[0] for part in case.result.data_vars.values())
-    area, known = case.grid.area, np.isfinite(forced[0])
-    time = time_modes(
-        own_series(forced[:, known], stderr[:, known], area[known]), np.ones(len(forced), bool), shape
+    means = (
+        pd.DataFrame(rows, columns=["course", "holds", "width", "raw"]).groupby("course", sort=False).mean()
     )
-    space = space_modes(internal, uniform_share(internal, stderr, area, shape), shape)
-    variances = {}
-    for size, rows in case.weights.items():
-        loadings = regional_loadings(zero_gaps(stderr), space, rows)
-        covariance = (loadings @ loadings.mT) * (time @ time.T)
-        for name, years in statistics(len(time)).items():
-            variances[size, name] = ((years.astype(np.float32) @ covariance) * years).sum(axis=2).mean(axis=1)
-    return variances
-
-
-def level(all_cases: list[Case]) -> pd.Series:
-    """Reported over real squared error in single cells, for each kind of ensemble."""
-    rows = [(c.kind, c.reported_in_cells, c.real_in_cells) for c in all_cases]
-    sums = pd.DataFrame(rows, columns=["kind", "reported", "real"]).groupby("kind").sum()
-    return sums.reported / sums.real
-
-
-def ratios(all_cases: list[Case], shape: Shape) -> pd.Series:
-    """Real over predicted squared error, had the cells' standard errors been exactly right."""
-    levels = level(all_cases)
-    rows = [
-        (case.kind, *key, levels[case.kind] * (case.real[key] / variance).mean())
-        for case in all_cases
-        for key, variance in predicted(case, shape).items()
-    ]
-    frame = pd.DataFrame(rows, columns=["kind", "regions", "statistic", "ratio"])
-    return frame.groupby(["kind", "regions", "statistic"], sort=False).ratio.mean()
+    return pd.concat([means.holds, pd.Series({"width": (means.width / means.raw).iloc[0] ** 0.5})])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    args = parser.parse_args()
-    all_cases = list(cases(Path(os.environ["XFORCED_DATA"]) / "train", args.model))
+    ensembles = training_ensembles(Path(os.environ["XFORCED_DATA"]) / "train")
+    cases = [Case(each) for each in ensembles if not each.group.endswith("pattern")]
 
-    def loss(values: np.ndarray) -> float:
-        ratio = ratios(all_cases, Shape(*map(float, values))).clip(lower=0.05)
-        # Gaussian deviance, and a price on being too sure or too unsure of any one statistic on average.
-        bias = np.log(ratio).groupby("statistic").mean()
-        return float((ratio - np.log(ratio)).mean() + (bias**2).mean())
+    def deviance(calibration: Calibration) -> float:
+        ratio = variance_ratios(cases, calibration)
+        return float((ratio - np.log(ratio)).mean())
 
-    options = {"eps": 1e-2, "ftol": 1e-3}
-    fit = minimize(
-        lambda logs: loss(np.exp(logs)), np.log(CALIBRATED), bounds=np.log(BOUNDS), options=options
+    shape = descend(deviance, Calibration(1.0, 5.0, 1.0, 40), (1.5, 1.2), ("decay", "unison"))
+    print((variance_ratios(cases, shape) ** -0.5).unstack(sort=False).round(2).to_string())
+
+    fields = (
+        regrid(each.members, 5, "conservative")
+        for each in ensembles
+        if each.group in ("complete fields", "land")
     )
-    fitted = Shape(*(round(float(value), 2) for value in np.exp(fit.x)))
-    print("Standard error over real error, in single cells:", (level(all_cases) ** 0.5).round(2).to_dict())
-    for label, shape in (("Now", CALIBRATED), ("Fitted", fitted)):
-        print(f"\n{label}: {shape}, loss {loss(np.array(shape)):.3f}. Standard error over real error:")
-        print((ratios(all_cases, shape) ** -0.5).unstack(sort=False).round(2).to_string())
+    trials = [
+        trial for seed, each in enumerate(fields) for trial in intervals.timing_trials(each, TRIALS, seed)
+    ]
+    rows = {}
+    for scale, period in product(SCALES, PERIODS):
+        calibration = shape._replace(scale=scale, period=period)
+        real = (
+            pd.concat(case.coverage(calibration) for case in cases)
+            .groupby(["statistic", "group"])
+            .holds.mean()
+        )
+        rows[scale, period] = pd.concat(
+            [timing_scores(trials, calibration), real.groupby("statistic").mean()]
+        )
+    table = pd.DataFrame(rows).T
+    print(table.round(3).to_string())
+    # Of those that hold through a hump, the one whose other intervals hold most nearly nine times in ten.
+    misses = abs(table.drop(columns=["late", "hump", "width"]) - 0.9).mean(axis=1)
+    scale, period = (misses + (LEAST_HUMP_COVERAGE - table.hump).clip(0) * 10).idxmin()
+    print(f"Now: {CALIBRATED}\nFitted: {shape._replace(scale=scale, period=period)}")
 
 
 if __name__ == "__main__":

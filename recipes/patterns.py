@@ -16,9 +16,9 @@ from recipes.shipping import ship
 from recipes.sources import HELD_OUT, TEST_FAMILIES, Sources, on_grid
 from xforced.fields import Grid
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE
+from xforced.methods.driven.prior import SHIPPED
 from xforced.networks.model import Model
 from xforced.networks.pattern import Pattern
-from xforced.patterns import SHIPPED
 from xforced.train.patterns import learn_pattern
 
 # In K per K. A few fits over sea ice in runs with little warming lie far outside.

@@ -4,10 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
 import xarray as xr
 
-from benchmarks.accuracy.intervals import interval_scores
 from benchmarks.accuracy.measures import by_year
 from benchmarks.accuracy.multi_model import OWN_PATTERN_SHARE, blended, multi_model_mean
 from xforced import InputError, skill
@@ -42,7 +40,19 @@ SMALL = ("CESM2 ssp126", "CESM2 ssp585", "IPSL 1901-2020")
 NETWORK, REGRESSION = "unet", "global_mean"
 SCALED, BLENDED, AVERAGED = "scaled_ensemble", "scaled + own pattern", "scaled + global_mean"
 PAIRS = "sn_patterns, two members"
-RIVALS = (REGRESSION, "lfca", "lim", "linear", "polynomial", "lowpass", SCALED, BLENDED, AVERAGED, PAIRS)
+RIVALS = (
+    "driven",
+    REGRESSION,
+    "lfca",
+    "lim",
+    "linear",
+    "polynomial",
+    "lowpass",
+    SCALED,
+    BLENDED,
+    AVERAGED,
+    PAIRS,
+)
 
 
 @dataclass
@@ -55,7 +65,6 @@ class Bench:
     other_models: dict[str, str] = field(default_factory=dict)
     _members: dict[str, xr.DataArray] = field(default_factory=dict)
     _results: dict[str, xr.Dataset] = field(default_factory=dict)
-    _intervals: pd.DataFrame | None = None
     _scores: dict[tuple[str, str], xr.Dataset | None] = field(default_factory=dict)
 
     @property
@@ -103,13 +112,6 @@ class Bench:
         if (name, method) not in self._scores:
             self._scores[name, method] = self._score(name, method)
         return self._scores[name, method]
-
-    def intervals(self) -> pd.DataFrame:
-        """`interval_scores` of the network on the large ensembles."""
-        if self._intervals is None:
-            scores = (interval_scores(self.result(name)).assign(ensemble=name) for name in LARGE)
-            self._intervals = pd.concat(scores, ignore_index=True)
-        return self._intervals
 
     def overall(self, name: str, method: str = NETWORK) -> xr.Dataset | None:
         scores = self.scores(name, method)

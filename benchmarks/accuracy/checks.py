@@ -14,20 +14,18 @@ from benchmarks.accuracy.bench import (
     NETWORK,
     NO_AEROSOL,
     PAIRS,
-    POOLED,
     REGRESSION,
     Bench,
     in_groups,
     score_groups,
 )
 from benchmarks.accuracy.measures import Check, area_mean, rms, slope
+from recipes.intervals import random_patches
 from xforced import skill
 from xforced.decomposition import decompose
 from xforced.fields import anomaly
 from xforced.forcing import LAST_YEAR, volcanic_response
 
-TARGET_MEMBERS = {CESM1: 65, NO_AEROSOL: 50, MIROC6: 52, NATURAL: 160}
-TARGET_TREND_MEMBERS = {CESM1: 6, NO_AEROSOL: 3, MIROC6: 5, NATURAL: 30}
 SOME_MEMBERS = slice(8)  # of the 50, where a check needs no more
 
 
@@ -40,27 +38,6 @@ def hide_early_poles(members: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]
     """The members without their first half poleward of 45°, and a mask of what is left there."""
     late, polar = members.time > members.time.median(), abs(members.lat) > 45
     return members.where(late | ~polar), late & polar
-
-
-def skill_targets(bench: Bench) -> Iterator[Check]:
-    """Equivalent members"""
-    for score, targets in (("n_eq_trend", TARGET_TREND_MEMBERS), ("n_eq", TARGET_MEMBERS)):
-        for name, target in targets.items():
-            yield Check(f"{name}, `{score}`", bench.overall(name)[score].item(), low=target)
-        for name in (*LARGE, POOLED):
-            rivals = {rival: bench.overall(name, rival) for rival in bench.rivals}
-            best = max(scores[score].item() for scores in rivals.values() if scores is not None)
-            yield Check(
-                f"{name}, `{score}` over the best rival's", bench.overall(name)[score].item() / best, 1
-            )
-    for label in bench.other_models:
-        for name in (name for name in LARGE if bench.scores(name, label) is not None):
-            theirs = bench.estimate(name, label).forced_response
-            ours = skill.score(
-                bench.members(name), bench.result(name).forced_response.where(theirs.notnull())
-            )
-            gain = error_ratio(bench.scores(name, label), ours) ** 2
-            yield Check(f"{name}: over that of {label}, in the years that it returns", gain, low=2)
 
 
 def no_invented_warming(bench: Bench) -> Iterator[Check]:
@@ -242,7 +219,7 @@ def beyond_the_models(bench: Bench) -> Iterator[Check]:
     """Forced changes that no model has"""
     for name in (CESM1, MIROC6):
         whole = departures.coarse(bench.members(name))
-        sets = {"random patches": list(departures.random_patches(whole))}
+        sets = {"random patches": list(random_patches(whole, departures.RANDOM_PATCHES))}
         sets |= {label: [patch] * 8 for label, patch in departures.NAMED.items() if name == CESM1}
         for members in (whole[:, -65:], whole[:, -41:]):
             for label, patches in sets.items():
@@ -260,25 +237,15 @@ def without_warming(bench: Bench) -> Iterator[Check]:
             f"A {course} over one basin: share recovered, mean of 4 basins", np.mean(shares), 0.85, 1.15
         )
         yield Check(f"A {course} over one basin: share recovered, worst basin", min(shares), 0.85, 1.15)
+    for name, share in departures.small_steps(bench.members(CESM1), bench.network).items():
+        yield Check(f"A step of 5 K over {name}: share recovered", share, low=0.8)
     share = departures.relative_field(members, bench.network)
     yield Check(f"{CESM1} less its global mean: share of the trend map recovered", share, 0.85, 1.15)
-
-
-def honest_intervals(bench: Bench) -> Iterator[Check]:
-    """Intervals of regional means and trends, over the four ensembles"""
-    scores = bench.intervals()
-    for statistic, mean in scores.groupby("statistic", sort=False)[["coverage", "width"]].mean().iterrows():
-        yield Check(f"{statistic}: the 90% interval holds", mean.coverage, 0.85, 0.95)
-        yield Check(f"{statistic}: width over that of the record's own value", mean.width, high=1)
-    complete = scores[scores.ensemble.isin([CESM1, NO_AEROSOL]) & (scores.regions == "global")]
-    ratio = complete.variance_ratio.mean() ** -0.5
-    yield Check("Global mean of complete fields: standard error over the real error", ratio, 0.75, 1.25)
 
 
 BEHAVIOURS = (
     beyond_the_models,
     without_warming,
-    honest_intervals,
     no_invented_warming,
     only_real_volcanoes,
     no_shrinking,

@@ -1,55 +1,30 @@
 """Add to real members a forced change that no model has, and see how much of it comes back."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from benchmarks.accuracy.intervals import holds
 from benchmarks.accuracy.measures import area_mean, slope
+from recipes.intervals import DEPARTURE, Patch, holds
 from xforced.fields import regrid
 
 type Method = Callable[[xr.DataArray], xr.Dataset]
 
 DEGREES = 5
 TREND_YEARS = 41
-# In K a decade: about how far the observed eastern Pacific and Southern Ocean lie from the models.
-DEPARTURE = 0.15
 RANDOM_PATCHES = 32
 STEP_SIZES = (3, 8)
-MIN_COVERAGE = 0.5
-
-
-class Patch(NamedTuple):
-    """A Gaussian, by its centre and its standard deviations in degrees."""
-
-    lat: float
-    lon: float
-    height: float
-    width: float
-
-    def on(self, field: xr.DataArray) -> xr.DataArray:
-        east = (field.lon - self.lon + 180) % 360 - 180
-        return np.exp(-(((field.lat - self.lat) / self.height) ** 2 + (east / self.width) ** 2) / 2)
 
 
 NAMED = {"Eastern Pacific": Patch(0, -120, 12, 45), "Southern Ocean": Patch(-56, 0, 12, np.inf)}
 BASINS = (Patch(55, -35, 8, 20), Patch(-20, 80, 10, 20), Patch(-60, -20, 8, 30), Patch(40, 180, 10, 25))
-
-
-def random_patches(members: xr.DataArray, seed: int = 0) -> Iterator[Patch]:
-    """Patches anywhere that the members have data, 8-20° tall and up to four times as wide."""
-    random, found = np.random.default_rng(seed), 0
-    has_data = members.notnull().all(["member", "time"])
-    while found < RANDOM_PATCHES:
-        lat, height = np.degrees(np.arcsin(random.uniform(-1, 1))), random.uniform(8, 20)
-        width = height * random.uniform(1, 4) / np.cos(np.radians(lat))
-        patch = Patch(lat, random.uniform(0, 360), height, width)
-        if area_mean(has_data.where(patch.on(members) > 0.5)) >= MIN_COVERAGE:
-            found += 1
-            yield patch
+SMALL_REGIONS = {
+    "the Weddell Sea": (-75, -60, 300, 360),
+    "the Barents Sea": (70, 80, 20, 60),
+    "France": (43, 51, 0, 8),
+}
 
 
 def coarse(members: xr.DataArray) -> xr.DataArray:
@@ -106,6 +81,19 @@ def basin_changes(members: xr.DataArray, method: Method) -> dict[str, list[float
             record = noise[(number + 4 * shift) % count]
             forced = method(record.copy(data=record + change)).forced_response
             shares.setdefault(name, []).append(recovered(change.where(core), forced))
+    return shares
+
+
+def small_steps(members: xr.DataArray, method: Method) -> dict[str, float]:
+    """The shares recovered of a step halfway through a warming record, over one small region."""
+    shares, step = {}, 5.0 * (members.time > members.time.median())
+    for number, (name, (south, north, west, east)) in enumerate(SMALL_REGIONS.items()):
+        record, lat, lon = members[number], members.lat, members.lon % 360
+        inside = (lat >= south) & (lat <= north) & (lon >= west) & (lon <= east)
+        before, after = (method(record.copy(data=record + size * step * inside)) for size in (0, 1))
+        shares[name] = recovered(
+            (step * inside).where(inside), after.forced_response - before.forced_response
+        )
     return shares
 
 

@@ -12,6 +12,7 @@ from benchmarks.accuracy import departures
 from benchmarks.accuracy.bench import CESM1, MIROC6, Bench, in_groups, score_groups
 from benchmarks.accuracy.intervals import interval_scores, series_coverage
 from benchmarks.accuracy.measures import Check, by_year, rms, slope
+from recipes.intervals import DEPARTURE, random_patches
 from recipes.patterns import precipitation
 from recipes.sources import HELD_OUT, Sources
 from xforced import skill
@@ -83,7 +84,10 @@ def rain(bench: Bench) -> Iterator[Check]:
     members, driver = (departures.coarse(each[:, :65]) for each in _pair(bench.open(SCENARIOS[1])))
     driver = decompose(driver)
     trials = departures.departure_trials(
-        members, partial(decompose, driver=driver), list(departures.random_patches(members)), driver
+        members,
+        partial(decompose, driver=driver),
+        list(random_patches(members, departures.RANDOM_PATCHES)),
+        driver,
     )
     yield Check(
         "CESM2 ssp585, 65 years, random departures: the 90% interval holds", trials.holds.mean(), low=0.8
@@ -147,11 +151,7 @@ def plain_series(bench: Bench) -> Iterator[Check]:
             # As large beside each box's noise as 0.15 K a decade is beside the eastern Pacific's 0.55 K.
             warming = driver.forced_response.mean("member")
             departure = (
-                warming
-                / (10 * slope(warming[-departures.TREND_YEARS :]))
-                * departures.DEPARTURE
-                * noise**0.5
-                / 0.55
+                warming / (10 * slope(warming[-departures.TREND_YEARS :])) * DEPARTURE * noise**0.5 / 0.55
             )
             signs = xr.DataArray(np.resize([1, -1], noise.size), dims="region")
             result = decompose(members.copy(data=members + signs * departure), driver=driver)

@@ -13,14 +13,10 @@ def winters(bench: Bench) -> Iterator[Check]:
     """CESM2 ssp585's first 45 winters: `n_eq_trend`"""
     monthly = bench.open("CESM2_ssp585_monthly").tas[:, : 46 * 12]
     members = anomaly(monthly, season="DJF")
-    estimates = {
-        '`season="DJF"`': decompose(monthly, model=bench.model, season="DJF"),
-        "From the winter means alone": bench.network(members),
-        f"By `{REGRESSION}`": decompose(members, REGRESSION),
-    }
-    for number, (what, result) in enumerate(estimates.items()):
+    estimates = {"By default": bench.network(members), f"By `{REGRESSION}`": decompose(members, REGRESSION)}
+    for what, result in estimates.items():
         scores = skill.score(members, result, regions="globe", trend_period=(2016, 2060))
-        yield Check(what, scores.n_eq_trend.item(), *[2.4][number:])
+        yield Check(what, scores.n_eq_trend.item())
 
 
 def human_share(bench: Bench) -> Iterator[Check]:

@@ -25,6 +25,8 @@ ANALYSES = {
     "pattern": partial(analysis.index, name="ipo", pattern=True),
     "variance_share": analysis.variance_share,
     "signal_to_noise": analysis.signal_to_noise,
+    "outlook": partial(analysis.outlook, years=2, baseline=(1951, 1980), region="land"),
+    "warming_level": partial(analysis.warming_level, warming=0.4, baseline=(1951, 1980)),
     "time_of_emergence": partial(analysis.time_of_emergence, region="ocean"),
 }
 pytestmark = pytest.mark.parametrize("analyse", ANALYSES.values(), ids=ANALYSES)
@@ -79,3 +81,12 @@ def test_every_answer_has_a_figure(result, analyse):
     figure = analyse(result).forced.plot()
     assert figure.get_suptitle().endswith("member 1") and any(ax.has_data() for ax in figure.axes)
     plt.close(figure)
+
+
+def test_over_gives_one_answer_for_all_the_records(result, analyse):
+    joint = analyse(result, over="member")
+    assert "member" not in joint.dims
+    assert list(joint) == list(analyse(result))
+    with dask.config.set(scheduler=refuse_to_compute):
+        lazy = analyse(result.chunk(member=1), over="member")
+    xr.testing.assert_allclose(lazy.compute(), joint, atol=1e-4)

@@ -55,7 +55,7 @@ def test_the_answer_does_not_depend_on_conventions(make, disguise):
     disguised = apply(field)
     result = disguised.forced.decompose()
     assert result.forced_response.dims == disguised.dims
-    xr.testing.assert_equal(result.coords.to_dataset(), disguised.coords.to_dataset())
+    xr.testing.assert_equal(result.forced_response.coords.to_dataset(), disguised.coords.to_dataset())
     expected = field.forced.decompose().to_dataarray()
     np.testing.assert_allclose(undo(result, field).to_dataarray(), expected, atol=TOLERANCE)
 

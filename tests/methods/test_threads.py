@@ -4,7 +4,7 @@ from threading import Barrier
 import torch
 from threadpoolctl import threadpool_info
 
-from xforced.methods.neural.threads import shared_cores
+from xforced.methods.neural.network_prior import shared_cores
 
 
 def blas_threads():

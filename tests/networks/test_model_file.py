@@ -13,7 +13,8 @@ import torch
 
 from xforced import InputError
 from xforced.networks import registry
-from xforced.networks.model import FORMAT, Model, build_network
+from xforced.networks.model import Model, build_network
+from xforced.networks.tensorfile import MODEL_FORMAT as FORMAT
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ def result(record):
 
 @pytest.fixture(scope="module")
 def drawn(result):
-    return uncertainty.draws(result, n=600)
+    return uncertainty.draws(result, n=1600)
 
 
 def weights(result, regions=("globe", "arctic")):
@@ -36,12 +36,10 @@ def slope(values, first, last):
     )
 
 
-def test_draws_have_the_estimates_mean_spread_and_gaps(result, drawn):
+def test_draws_have_the_records_gaps_and_zero_line(result, drawn):
     assert drawn.dims == ("draw", *result.forced_response.dims)
     assert (drawn.isnull() == result.forced_response.isnull()).all()
-    errors = (drawn - result.forced_response) / result.forced_stderr
-    assert abs(errors.mean("draw")).max() < 0.25
-    assert abs((errors**2).mean("draw") ** 0.5 - 1).max() < 0.2
+    assert abs(drawn.mean("time")).max() < 1e-5
 
 
 def test_draws_are_seeded_and_more_of_them_only_add(result, drawn):
@@ -56,17 +54,20 @@ def test_regional_errors_are_the_regional_means_of_the_draws(result, drawn):
     np.testing.assert_allclose(errors, expected.transpose("draw", "region", "time"), atol=1e-6)
 
 
-def test_trend_stderr_is_the_spread_of_the_draws_trends(result, drawn):
-    expected = slope(drawn[:, :, -2:, :2], 1973, 2010).std("draw")
-    np.testing.assert_allclose(
-        analysis.trend(result, (1973, 2010)).trend_stderr[-2:, :2], 10 * expected, rtol=0.12
-    )
+def misses(values, lower, upper):
+    """How far the draws' interval lies from the built-in one, as a share of its width."""
+    low, high = np.quantile(values.transpose("draw", ...), [0.05, 0.95], axis=0)
+    return np.maximum(abs(low - lower), abs(high - upper)) / (upper - lower)
 
 
-def test_rebased_stderr_is_the_spread_of_rebased_draws(record, drawn):
-    rebased = decompose(record, "global_mean", reference_period=(1971, 1995))
-    expected = (drawn - drawn.sel(time=slice(1971, 1995)).mean("time")).std("draw")
-    assert abs(rebased.forced_stderr / expected - 1).max() < 0.2
+@pytest.mark.parametrize("period", [(1961, 2020), (1981, 2020), (2006, 2020)])
+def test_a_trend_of_the_draws_has_the_built_in_interval(result, drawn, period):
+    cells = analysis.trend(result, period).isel(lat=slice(3, 6), lon=slice(3))
+    found = 10 * slope(drawn.isel(lat=slice(3, 6), lon=slice(3)), *period)
+    assert misses(found, cells.forced_trend_lower, cells.forced_trend_upper).max() < 0.1
+    tropics = analysis.trend(result, period, abs(result.lat) < 30)
+    means = drawn.where(abs(drawn.lat) < 30).weighted(np.cos(np.radians(drawn.lat))).mean(["lat", "lon"])
+    assert misses(10 * slope(means, *period), tropics.forced_trend_lower, tropics.forced_trend_upper) < 0.1
 
 
 @pytest.mark.parametrize("method", ["global_mean", "polynomial"])
@@ -95,6 +96,7 @@ def test_lazy_results_stay_lazy_and_members_draw_apart(ensemble, no_compute, mon
     calls = [
         lambda result: uncertainty.draws(result, n=5),
         lambda result: uncertainty.regional_errors(result, weights(result), n=5),
+        lambda result: uncertainty.synthetic_ensemble(result, n=5),
         lambda result: uncertainty.change_stderr(result, (1961, 1990)),
     ]
     for call in calls:
@@ -119,9 +121,9 @@ def test_monthly_results_draw_every_month(ensemble):
         time=xr.date_range("1961-01", periods=720, freq="MS") + np.timedelta64(14, "D")
     )
     result = decompose(months, "global_mean", freq="month")
-    errors = (uncertainty.draws(result, n=30) - result.forced_response) / result.forced_stderr
-    assert errors.sizes["time"] == 720
-    assert errors.std().item() == pytest.approx(1, abs=0.1)
+    means = uncertainty.draws(result, n=200).weighted(np.cos(np.radians(result.lat))).mean(["lat", "lon"])
+    built = analysis.regional_mean(result)
+    assert misses(means, built.forced_response_lower, built.forced_response_upper).mean() < 0.12
 
 
 def test_an_empty_member_gives_gaps(ensemble):
@@ -157,16 +159,39 @@ def test_draws_keep_the_attributes_of_the_coordinates(result, drawn):
     assert drawn.attrs["units"] == "K"
 
 
-def test_a_cell_that_starts_late_is_already_on_the_zero_line_of_its_own_years(record, result, drawn):
-    arctic = {"lat": slice(60, None)}
-    rebased = decompose(record, "global_mean", reference_period=(1976, 2020))
-    assert abs(rebased.forced_stderr / result.forced_stderr - 1).sel(arctic).mean() < 0.07
-    offsets = (drawn - result.forced_response).sel(arctic).mean("time")
-    assert offsets.std() < 0.2 * result.forced_stderr.sel(arctic).mean()
-
-
 def test_a_cut_result_is_refused_even_without_its_global_attributes(ensemble):
     result = decompose(ensemble.isel(member=0), "polynomial").drop_attrs(deep=False)
     assert uncertainty.draws(result, n=2).sizes["draw"] == 2
     with pytest.raises(InputError, match="whole decomposition"):
         uncertainty.draws(result.isel(time=slice(5, None)))
+
+
+def test_histories_share_the_forced_response_and_have_the_members_spread(ensemble):
+    result = decompose(ensemble.isel(member=0), "global_mean")
+    histories = uncertainty.synthetic_ensemble(result, n=200)
+    noise = histories - result.forced_response
+    assert abs(noise.mean("draw")).mean() < 0.1 * noise.std()
+    assert noise.std() == pytest.approx(result.internal_variability.std().item(), rel=0.07)
+    spreads = [
+        slope(each, 1981, 2020).var(dim, ddof=1).mean()
+        for each, dim in ((histories, "draw"), (ensemble, "member"))
+    ]
+    assert (spreads[0] / spreads[1]) ** 0.5 == pytest.approx(1, abs=0.12)
+
+
+def test_histories_keep_teleconnections_and_the_seasons_spread():
+    random, time = (
+        np.random.default_rng(0),
+        xr.date_range("1971-01", periods=480, freq="MS") + np.timedelta64(14, "D"),
+    )
+    seesaw = (random.normal(size=480) * np.where(time.month == 1, 3, 1))[:, None, None] * np.array(
+        [[1, -1], [1, -1]]
+    )
+    coords = {"time": time, "lat": [40.0, 45], "lon": [0.0, 5]}
+    record = xr.DataArray(
+        seesaw + random.normal(0, 0.1, seesaw.shape), coords, name="psl", attrs={"units": "hPa"}
+    )
+    result = decompose(record, "linear", freq="month")
+    noise = uncertainty.synthetic_ensemble(result, n=20) - result.forced_response
+    assert xr.corr(noise[..., 0, 0], noise[..., 0, 1]) < -0.9
+    assert 2 < noise[:, 0::12].std() / noise[:, 6::12].std() < 4
