@@ -13,7 +13,7 @@ import torch
 import xarray as xr
 
 from benchmarks.accuracy.bench import LARGE, Bench
-from benchmarks.pages import markdown, update_page
+from manual.pages import markdown, update_page
 from xforced.networks import registry
 
 PAGE = Path(__file__).parents[1] / "docs" / "method.md"

@@ -18,7 +18,7 @@ import xarray as xr
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.pages import markdown, update_page
+from manual.pages import markdown, update_page
 from xforced.consistency import consistency_test, pycect
 from xforced.fields import read_field
 from xforced.fields.regions import named_weights

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from benchmarks.pages import markdown, update_page
+from manual.pages import markdown, update_page
 from xforced.counterfactual import counterfactual
 
 DAILY = Path(os.environ.get("XFORCED_DATA", "")) / "daily"

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from benchmarks.pages import markdown, update_page
+from manual.pages import markdown, update_page
 from xforced import analysis
 from xforced.fields import read_field
 from xforced.fields.regions import region_weights

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from benchmarks.pages import markdown, update_page
+from manual.pages import markdown, update_page
 from xforced.fields import identify_quantity, read_field
 from xforced.methods.classical.global_mean import GlobalMean
 from xforced.methods.numerics.regression import regress

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from benchmarks.pages import markdown, update_page
+from manual.pages import markdown, update_page
 from xforced import Box
 from xforced.analysis.intervals import Interval
 from xforced.analysis.regional import RegionalParts

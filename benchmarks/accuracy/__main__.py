@@ -11,7 +11,7 @@ from benchmarks.accuracy.checks import BEHAVIOURS
 from benchmarks.accuracy.driven import DRIVEN
 from benchmarks.accuracy.intervals import INTERVALS
 from benchmarks.accuracy.questions import QUESTIONS
-from benchmarks.pages import markdown, update_page
+from manual.pages import markdown, update_page
 
 DOCS = Path(__file__).parents[2] / "docs"
 GROUPS = {group.__name__: group for group in (*INTERVALS, *BEHAVIOURS, *DRIVEN, *QUESTIONS)}

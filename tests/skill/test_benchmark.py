@@ -2,7 +2,7 @@ import numpy as np
 
 from benchmarks.accuracy.__main__ import DOCS
 from benchmarks.accuracy.bench import in_groups, score_groups
-from benchmarks.pages import replace_block
+from manual.pages import replace_block
 
 
 def test_rewriting_a_block_keeps_the_rest_of_the_page():
