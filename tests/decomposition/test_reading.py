@@ -195,6 +195,11 @@ def test_marks_near_the_data_are_gaps_too(name, mark):
     [
         (clean(), [-50, -50, -50]),
         (clean(), [99]),
+        (clean(), [-72.8]),
+        (clean().assign_attrs(nodata=-20), [-20]),
+        (clean(name="precip"), [-41.3, -20.5]),
+        (clean(name="precip") / 3, [255, 255, 255]),
+        (clean(name="discharge"), [-28.27, -28.27]),
         (clean(), [283.4, 285.1]),
         (clean() / 8 + 26, [0, 0, 0]),
         (clean(name="precip"), [-999, -888, -999]),
@@ -300,6 +305,9 @@ def test_amounts_whose_period_is_in_doubt_are_refused():
         (rain / 30000).assign_attrs(units="m").forced.decompose()
     with pytest.raises(InputError, match="units=, such as 'mm/day'"):
         (rain / 30).assign_attrs(long_name="Mean daily precipitation").forced.decompose()
+    for mean in (rain / 30, rain.groupby("time.year").mean()):
+        with pytest.raises(InputError, match="mean of daily totals, or of monthly"):
+            mean.assign_attrs(units="mm").forced.decompose()
     with pytest.raises(InputError, match="mean of daily totals"):
         (rain / 30).groupby("time.year").mean().assign_attrs(units="mm").forced.decompose()
 
@@ -447,6 +455,9 @@ RUN = {"source_id": "A", "experiment_id": "historical", "variant_label": "r1i1p1
         ({"source_id": "RCM", "driving_source_id": "A"}, None),
         ({"source_id": "B"}, "model"),
         ({"experiment_id": "hist-nat"}, "experiment"),
+        ({"experiment_id": "historical+ssp585"}, None),
+        ({"experiment_id": "historicalNat"}, "experiment"),
+        ({"experiment_id": "", "source_id": "B"}, "model"),
         ({"variant_label": "r2i1p1f1"}, "member"),
     ],
 )
@@ -474,6 +485,30 @@ def test_a_driver_must_be_a_temperature(name, cause):
     co2 = xr.DataArray(340 + 1.7 * np.arange(36), {"year": YEARS}, name=name)
     with pytest.raises(InputError, match=cause):
         clean(name="precip").forced.decompose(driver=co2)
+
+
+def test_a_driver_is_not_another_scenarios_or_a_results_noise():
+    rain, tas = clean(name="precip").assign_coords(scenario="ssp585"), clean()
+    with pytest.raises(InputError, match="of scenario 'ssp126'"):
+        rain.forced.decompose(driver=tas.assign_coords(scenario="ssp126"))
+    with pytest.raises(InputError, match="holds no warming"):
+        rain.forced.decompose(driver=tas.forced.decompose().internal_variability)
+
+
+def test_stations_in_tenths_of_a_degree_or_with_no_whole_year_are_named():
+    table = clean("table")
+    table[:, 0], table[MIDDLES.month > 6, 1] = 10 * table[:, 0], np.nan
+    with pytest.warns(UserWarning, match="site=a has months .* tenths"):
+        result = table.forced.decompose("linear", freq="month")
+    assert result.forced_response.notnull().any("time").values.tolist() == [False, False, True]
+    assert "site=b has no year with enough data" in result.input_masked
+
+
+def test_zeros_for_the_months_yet_to_come_are_refused():
+    rain = clean(name="precip")
+    rain[-3:] = 0
+    with pytest.raises(InputError, match="from 2015-10"):
+        rain.forced.decompose("linear")
 
 
 def test_a_stations_own_temperature_drives_nothing():

@@ -47,6 +47,7 @@ _PLAIN_WORDS = (
     r"(anom|anomaly|anomalies|globe|global|world|land|ocean|mean|median|annual|value"
     r"|no|smooth|smoothed|smoothing|lowess|[\W\d_])+"
 )
+_RUN_LABELS = ("source_id", "model", "experiment_id", "experiment", "scenario")
 _MOST_UNLABELLED_WARMING = 12.0  # in K: more than any scenario gives by 2100
 
 
@@ -92,6 +93,8 @@ def driver_operands(
         name = "forced_response" if is_result else temperature_name(driver)
         given = read_record(driver, name)
         kelvins = _kelvins(given.quantity)
+        if re.match("internal variability|standard error", str(given.data.attrs.get("long_name"))):
+            raise InputError("It holds no warming. Give the whole result that it is part of.")
         _require_years(select(given.require_time()).years, record.years, slack)
         _require_same_run(attrs, driver.attrs, [*record.field.record_dims, *given.record_dims])
         result = _same_members(driver, given, record.field)
@@ -204,7 +207,8 @@ def _warming(grid: Grid, kelvins: float | None, forced: np.ndarray, internal: np
 def _require_same_run(record: Mapping[Any, Any], driver: Mapping[Any, Any], dims: list[Hashable]) -> None:
     """Refuse a driver whose attributes name another model, member or experiment than the record's."""
     ours, theirs = identity.experiment_of(record), identity.experiment_of(driver)
-    if not (ours and theirs):  # observations may be of any source
+    has_members = identity.member_of(record) and identity.member_of(driver)
+    if not ((ours and theirs) or has_members):  # observations may be of any source
         return
     # A joined run keeps the attributes of one piece, and a regional model follows a global one.
     lines = [{name, identity.parent_of(name, attrs)} for name, attrs in ((ours, record), (theirs, driver))]
@@ -214,10 +218,7 @@ def _require_same_run(record: Mapping[Any, Any], driver: Mapping[Any, Any], dims
     driving = identity.first_of(record, "driving_variant_label", "driving_model_ensemble_member")
     differs = {
         "model": any(models) and not any(each.endswith(model) for each in models if each),
-        "experiment": ours not in lines[1]
-        and theirs not in lines[0]
-        and ours not in theirs
-        and theirs not in ours,
+        "experiment": ours not in lines[1] and theirs not in lines[0] and not _is_part(ours, theirs),
         "member": not dims
         and "" not in members[0] | members[1]
         and not (members[0] | {driving}) & members[1],
@@ -231,6 +232,12 @@ def _require_same_run(record: Mapping[Any, Any], driver: Mapping[Any, Any], dims
             f"It is of another {' and '.join(facets)}: {runs[0]}, and the record {runs[1]}. Give the same "
             "run's temperature or, to use this one all the same, its DataArray without those attributes."
         )
+
+
+def _is_part(one: str, other: str) -> bool:
+    """Whether an experiment's name is within the other's, as "historical" is in "historical+ssp585"."""
+    words = [set(re.findall(r"[a-z\d]+", name.lower())) for name in (one, other)]
+    return words[0] <= words[1] or words[1] <= words[0]
 
 
 def _same_members(driver: Labelled, given: Field, record: Field) -> Labelled:
@@ -258,7 +265,7 @@ def _same_members(driver: Labelled, given: Field, record: Field) -> Labelled:
     for name, label in driver.coords.items():
         if (
             not label.dims
-            and is_member_dim(label)
+            and (is_member_dim(label) or name in _RUN_LABELS)
             and name in data.coords
             and label.values not in data[name].values
         ):

@@ -76,7 +76,7 @@ class Reading:
         field, grid, quantity = self.field, self.field.grid, self.quantity
         is_temperature, is_rain = quantity.name == SURFACE_TEMPERATURE, quantity.name == "precipitation"
         is_assumed = is_rain and field.is_total and "sum" not in str(field.data.attrs.get("cell_methods"))
-        is_assumed = is_assumed and self.time.step == "year" and not self.step.is_season
+        is_assumed = is_assumed and self.time.step != "day" and not self.step.is_season
         return Screen(
             self.years,
             grid,

@@ -37,9 +37,8 @@ class Splitter:
         """Split a batch of records, or the members of one ensemble. `keys` names the arrays."""
         given = dict(zip(keys, arrays, strict=True))
         records, months = np.ascontiguousarray(given.pop("records")), given.pop("months", None)
-        left_out = self.screen(
-            records, given.pop("names"), given.pop("highest", None), given.pop("zeros_from", None)
-        )[:, None]
+        clues = {key: given.pop(key) for key in ("names", "highest", "zeros_from", "extent") if key in given}
+        left_out = self.screen(records, **clues)[:, None]
         if left_out.any():
             records = np.where(left_out, np.float32(np.nan), records)
             months = None if months is None else np.where(left_out, np.float32(np.nan), months)
@@ -71,6 +70,8 @@ class Splitter:
             if not has_data.any():
                 continue
             if np.isnan(annual.forced[record]).all():
+                if self.screen.count > 1:
+                    continue
                 raise InputError("A record has too few months in every year to make annual means from.")
             span = _span(has_data)
             estimate = Estimate(annual.forced[record, span], annual.stderr[record, span])

@@ -16,6 +16,7 @@ CONSTANT = 1e-3
 
 # In kelvins. Annual means change by about 0.7 K rms from one year to the next, and a Siberian winter by 4 K.
 _ALWAYS_POSSIBLE, _NEVER_POSSIBLE = 8.0, 20.0
+_WIDEST_SEASONS = 90.0  # Verkhoyansk's months span about 75 K
 _PART_YEAR = 2.0
 _LEAST_STEP = 0.5  # a model's global mean steps by up to this much
 _LARGEST_IN_ONE_CELL = 30.0
@@ -28,6 +29,8 @@ _FLOOD_FACTOR, _DROUGHT_FACTOR, _ODD_RAIN = 6.0, 16.0, 7.0  # arbitrary
 _RELIABLE_RAIN = 0.25  # that deviation, above which a year may be all but dry; arbitrary
 _WET_MARGIN = 1.25  # standard deviations from zero to a wet gauge's driest year; arbitrary
 _LEAST_ANNUAL_MM = 20.0  # more than a day's mean rain almost anywhere, and less than a year's
+# A place with so little rain has dry years too, unlike a mean of shorter totals. Arbitrary.
+_DESERT_MM, _STEADY_SHARE = 150.0, 0.4
 _SAMPLED_CELLS, _SAMPLED_SERIES, _MOST_NAMED = 1024, 48, 25  # arbitrary
 
 _NUMBERS_AS_GAPS = "Look for gaps filled with a number, and mask those with .where()."
@@ -49,7 +52,7 @@ class Screen:
         kelvins: The size of the unit, for a surface temperature.
         is_precipitation: Whether it is that.
         may_be_share: Whether its units allow a fraction or percentage, such as of sea ice, which does jump.
-        millimetres: The size of the unit, if annual amounts of precipitation are only assumed to be totals.
+        millimetres: The size of the unit, if amounts of precipitation are only assumed to be totals.
         places: The stations' names.
         notes: What has been left out or warned of so far.
     """
@@ -71,6 +74,7 @@ class Screen:
         names: np.ndarray,
         highest: np.ndarray | None = None,
         zeros_from: np.ndarray | None = None,
+        extent: np.ndarray | None = None,
     ) -> np.ndarray:
         """Which series (record, cell) to leave out.
 
@@ -79,6 +83,7 @@ class Screen:
             names: Each record's labels.
             highest: Each series' largest value before its mean was taken off. A temperature needs none.
             zeros_from: The month, since year 0, in which each series starts an unlikely run of zeros, or NaN.
+            extent: How far apart a surface temperature's warmest and coldest months are.
         """
         if self.count == 1 and all(np.isnan(year).all() for year in records[0]):
             raise InputError(
@@ -93,7 +98,12 @@ class Screen:
             faults = self._series_faults(
                 series if levels is None else series + levels.ravel(), names, _zero_runs(zeros_from)
             )
-            is_hopeless = len(faults) == (~np.isnan(series)).any(axis=0).sum() and len(records) == self.count
+            if extent is not None and self.kelvins:
+                faults = _too_wide(extent.ravel() * self.kelvins) | faults
+            has_data = (~np.isnan(series)).any(axis=0)
+            is_hopeless = len(faults) >= has_data.sum() and len(records) == self.count
+            if empty := dict.fromkeys(np.flatnonzero(~has_data), "has no year with enough data."):
+                self.notes.append(self._told(empty, names))
         else:
             faults, is_hopeless = {}, False
             for row, record in enumerate(records):
@@ -160,11 +170,14 @@ class Screen:
         return {column: f"jumps in scale in {year}. {_OTHER_UNITS}" for column, year in found.items()}
 
     def _require_annual_totals(self, lowest: np.ndarray, highest: np.ndarray) -> None:
-        amounts = highest[lowest > -1e-3 * highest] * (self.millimetres or 1)
-        if 2 * amounts.size > (~np.isnan(highest)).sum() and np.median(amounts) < _LEAST_ANNUAL_MM:
+        amounts = highest * (self.millimetres or 1)
+        is_small = (amounts < _LEAST_ANNUAL_MM) & (lowest > -1e-3 * highest) & self.is_annual
+        is_small |= (amounts < _DESERT_MM) & (lowest > _STEADY_SHARE * highest)
+        if 2 * is_small.sum() > (~np.isnan(highest)).sum():
             raise InputError(
-                f"As a year's total, this precipitation would be only {np.median(amounts):.2g} mm, so it may "
-                "be a mean of daily totals. Say which with units=, such as 'mm/day' or 'mm/year'."
+                f"As totals, this precipitation would be only {np.median(amounts[is_small]):.3g} mm a year, "
+                "so it may be a mean of daily totals, or of monthly ones. Say which with units=, such as "
+                "'mm/day', 'mm/month' or 'mm/year'."
             )
 
     def _told(self, faults: dict[int, str], names: np.ndarray) -> str:
@@ -327,6 +340,16 @@ def _zero_years(series: np.ndarray, years: np.ndarray, may_be_share: bool) -> di
                 f"years. {_ZEROS_AS_GAPS}"
             )
     return faults
+
+
+def _too_wide(extents: np.ndarray) -> dict[int, str]:
+    return {
+        int(
+            column
+        ): f"has months {extents[column]:.0f} K apart, which no climate does. It may be in tenths of a "
+        f"degree. {_OTHER_UNITS}"
+        for column in np.flatnonzero(extents > _WIDEST_SEASONS)
+    }
 
 
 def _temperature_jumps(series: np.ndarray, years: np.ndarray) -> dict[int, str]:

@@ -96,20 +96,20 @@ def anomalies(
     per_month = per_month or step == MONTH
 
     data, possible = _screened_source(field)
-    values, rows, zeros = _means(data.variable, field, chosen, step, possible)
+    values, rows, clues = _means(data.variable, field, chosen, step, possible)
     values = values[:] if isinstance(values, _TimeFirst) else values
     if field.is_total and time.step in ("month", "day"):
         time.require_even()
         counts = _steps_in_each(time, chosen.years, step)[rows] / (12 if per_month and step == YEAR else 1)
         values = values * counts.astype(np.float32).reshape(-1, *[1] * (data.ndim - 1))
     needs_level = step != MONTH and field.quantity.name != SURFACE_TEMPERATURE
-    highest = averaging.over_time(np.fmax.reduce, values) if needs_level else None
+    clues |= {"highest": averaging.over_time(np.fmax.reduce, values)} if needs_level else {}
     zero_is_gap = bool(possible.map_axes) and possible.kind == "temperature"
     values = averaging.departures(values, rows, in_reference, step.per_year, zero_is_gap)
     if field.data.chunks:
         values = evenly_chunked(values)
     elif data.chunks:
-        values, highest, zeros = dask.compute(values, highest, zeros)
+        values, clues = dask.compute(values, clues)
 
     axis = time.resampled(chosen.years, step)
     dims = (time.dim, *(dim for dim in data.dims if dim != time.dim))
@@ -123,8 +123,7 @@ def anomalies(
         result.data = np.ascontiguousarray(result.data)
     coords = coords_without(data, [time.dim]).assign({time.dim: axis.labels})
     labelled = xr.DataArray(result, coords, name=data.name)
-    found = {"highest": highest, "zeros_from": zeros}
-    clues = {name: xr.Variable(dims[1:], each) for name, each in found.items() if each is not None}
+    clues = {name: xr.Variable(dims[1:], each) for name, each in clues.items()}
     return Field(labelled, field.grid, axis, field.bounds, clues, possible.found)
 
 
@@ -170,8 +169,8 @@ def reference_years(years: np.ndarray, reference_period: Period | None) -> np.nd
 
 def _means(
     source: xr.Variable, field: Field, chosen: Selection, step: TimeStep, possible: Possible
-) -> tuple[Any, np.ndarray, Any]:
-    """Means at `step` with time first, the place of each among the chosen years' steps, and `zeros_from`."""
+) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    """Means at `step` with time first, their places among the chosen years' steps, and `Field.clues`."""
     time, (years, used, slots) = field.require_time(), chosen
     in_order = (np.diff(used) == 1).all()
     source = source.isel({time.dim: slice(used[0], used[-1] + 1) if in_order else used})
@@ -188,12 +187,14 @@ def _means(
     if time.step == "day":
         needed = averaging.MIN_COVERAGE * month_lengths(slots - step.shift, time.calendar) / time.days[0]
         values, slots = averaging.monthly_means(values, slots, needed), np.unique(slots)
-    zeros = None
+    clues = {}
     if possible.series_axis is not None and time.step in ("month", "day") and possible.kind != "share":
         start = partial(zero_run_start, slots=slots - step.shift, kind=possible.kind)
-        zeros = averaging.over_time(start, values)
+        clues["zeros_from"] = averaging.over_time(start, values)
+        if field.quantity.name == SURFACE_TEMPERATURE:
+            clues["extent"] = averaging.over_time(_extent, values)
     if step.per_year > 1:
-        return values, slots - 12 * years[0], zeros
+        return values, slots - 12 * years[0], clues
     present = np.unique(slots // 12)
     if time.step in ("month", "day"):
         months = 12 * present[:, None] + np.arange(12) - step.shift
@@ -202,7 +203,11 @@ def _means(
         is_sum = time.step == "month" and (field.is_total or is_per_month(field.data.attrs.get("units")))
         lengths = 1 if is_sum else month_lengths(months, time.calendar)
         values = averaging.annual_means(values, slots, lengths * step.holds(months), threads)
-    return values, present - years[0], zeros
+    return values, present - years[0], clues
+
+
+def _extent(values: np.ndarray) -> np.ndarray:
+    return np.fmax.reduce(values).astype(np.float32) - np.fmin.reduce(values)
 
 
 def _steps_in_each(time: TimeAxis, years: np.ndarray, step: TimeStep) -> np.ndarray:

@@ -45,8 +45,7 @@ class Field:
         grid: The horizontal grid.
         time: The time axis, if there is one.
         bounds: The input's latitude and longitude bounds, by name, to put on a Dataset of results.
-        clues: On anomalies, what they no longer show of each series: its `highest` value before the mean was
-            taken off, unless it is a surface temperature, and `zeros_from`, the month where odd zeros start.
+        clues: On anomalies, what they no longer show of each series. `Screen` lists and uses them.
         marks: On anomalies, what has been taken for gaps. For dask input it fills as they are computed.
     """
 

@@ -121,11 +121,9 @@ def plain_labels(time: xr.Variable) -> xr.Variable:
     if isinstance(index[0], str) and index.str.fullmatch(r"\d{6}").all():  # yyyymm
         index = index.astype(int)
     if isinstance(index, pd.PeriodIndex):
-        values = (
-            index.year
-            if index.freqstr.startswith("Y-DEC")
-            else index.start_time + (index.end_time - index.start_time) / 2
-        )
+        values = index.start_time + (index.end_time - index.start_time) / 2
+        if index.freqstr.startswith("Y-"):  # a water year's start shows its months
+            values = index.year if index.freqstr == "Y-DEC" else index.start_time
     elif pd.api.types.is_numeric_dtype(index):
         values = pd.Index(index.tolist())
     elif isinstance(index[0], str | date) and not isinstance(index, pd.DatetimeIndex):

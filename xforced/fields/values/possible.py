@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xforced.fields.values.quantity import SURFACE_TEMPERATURE, identify_quantity
@@ -36,9 +37,10 @@ _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE, _TWICE_DISTANCE = 0.5, 1.0, 4.0
 # 99.9 or 255 mm may be a real downpour where an eighth of it is common, and rounding may repeat one.
 _WETTEST_MM, _WETTEST_FACTOR = 300.0, 8.0
 _PACKING_ERROR = 2e-4  # of the largest value: 16 bits may leave a zero this far below zero
-# A stray is a step in other units than its series: kelvins among degrees, or pascals among hectopascals.
-_STRAY_SHARE, _STRAY_DEGREES, _STRAY_FACTOR = 0.02, 100.0, 5.0
+# A stray is a step in other units than its series, or a mean or sum that took in a mark.
+_STRAY_SHARE, _STRAY_DEGREES, _STRAY_FACTOR = 0.02, 30.0, 5.0  # arbitrary
 _CHANCE_OF_ZEROS = 1e-9  # arbitrary: six months that are never otherwise zero, in forty years
+_CHANCE_OF_LAST_ZEROS = 1e-4  # three such months, at the end, where the rest of a year may be yet to come
 _NEAR_ZERO = 0.03  # of the median; arbitrary
 _LEAST_DEGREES = 10.0  # water under ice repeats its freezing point, a few degrees from the rest
 _GLANCE, _SAMPLE, _FEWEST_DISTINCT, _MOST_MARKS, _FEWEST_CELLS = 48, 512, 10, 8, 30  # arbitrary
@@ -86,7 +88,7 @@ class Possible:
                 self._note(*(f"{mark:g}" for mark in np.unique(marks[~np.isnan(marks)])))
                 wrong = (columns == marks[0]) | (columns == marks[1])
             elif (strays := self._strays(columns, ends)) is not None:
-                self._note("a few steps in other units")
+                self._note("a few values far outside their series")
                 wrong = strays
             elif self.zero_is_blank and (ends[0] <= 0).any() and (blank := self._blank(values)) is not None:
                 self._note("maps of zeros")
@@ -148,19 +150,20 @@ class Possible:
         needed = np.where(is_customary, _CUSTOMARY_DISTANCE, _REPEATED_DISTANCE) * spread
         if self.kind == "temperature":
             needed = np.maximum(needed, _LEAST_DEGREES)
-        is_natural = self._is_natural(ends, is_customary & (ends > _WETTEST_FACTOR * most))
-        is_far = (distance > needed) & ~is_natural
+        is_natural = self._is_natural(ends)
+        is_far = (distance > needed) & ~(is_natural & ~(is_rain & is_customary))
         # An amount is never negative, however large its range.
         is_negative = (
             (lows < -_PACKING_ERROR * most * (lows > -1)) & (least >= 0) & (self.kind != "temperature")
         )
-        is_negative &= is_rain | is_customary[0] | ((lows % 1 == 0) & has_decimals)
+        is_negative &= is_rain | is_customary[0] | ((lows <= -1) & has_decimals)
         is_far[0] |= is_negative
         needed[0] = np.where(is_negative, -lows, needed[0])
 
         fewest = np.where(is_customary | (distance > _TWICE_DISTANCE * spread), 2, 3)
         # Once is enough for a mark that no count would hit by chance.
         fewest[is_customary & (~np.isin(ends, [99, 255]) | (has_decimals & (not is_rain)))] = 1
+        fewest[is_natural & ~(ends > _WETTEST_FACTOR * most)] = 3
         fewest[0, is_negative] = 1 if is_rain else fewest[0, is_negative].clip(max=2)
 
         is_mark = is_customary & (np.abs(ends) > 90) & np.isnan(spread) & ~is_natural  # nothing else is there
@@ -174,33 +177,28 @@ class Possible:
                 )
         return is_mark
 
-    def _is_natural(self, ends: np.ndarray, is_telling: np.ndarray) -> np.ndarray:
+    def _is_natural(self, ends: np.ndarray) -> np.ndarray:
         """Extremes that are real however far out they lie: a drought, a flood or an ice edge."""
         if self.kind == "precipitation":
-            return (ends >= 0) & (ends <= _WETTEST_MM) & ~is_telling
+            return (ends >= 0) & (ends <= _WETTEST_MM)
         is_share = is_fraction(*ends) & (self.kind in ("share", "other"))
         return is_share & (np.isin(ends, [0, 1, 100]) | (self.kind == "share"))
 
     def _strays(self, columns: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
-        """Where a few steps of a series are in other units, if any are. An annual mean would hide them."""
-        if self.series_axis is None or self.kind not in ("temperature", "pressure"):
+        """Where a few steps lie outside all that the rest of their series allows, if any do."""
+        if self.series_axis is None or self.kind not in ("temperature", "pressure", "precipitation"):
             return None
-        lows, highs = ends
-        is_wide = (
-            highs - lows > _STRAY_DEGREES if self.kind == "temperature" else highs > _STRAY_FACTOR * lows
-        )
-        if not is_wide.any():
-            return None
-        wide, strays = columns[:, is_wide], np.zeros(columns.shape, bool)
-        low, high = np.nanquantile(wide, [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0, method="nearest").astype(
-            float
-        )
+        sample = np.sort(columns[_sampled(len(columns), _SAMPLE)], axis=0).astype(float)
+        rows = np.outer([_STRAY_SHARE, 1 - _STRAY_SHARE], (~np.isnan(sample)).sum(axis=0) - 1)
+        low, high = np.take_along_axis(sample, rows.round().astype(int), axis=0)
         if self.kind == "temperature":
-            strays[:, is_wide] = (wide < low - _STRAY_DEGREES) | (wide > high + _STRAY_DEGREES)
+            margin = np.maximum(_STRAY_DEGREES, 1.25 * (high - low))
+            low, high = low - margin, high + margin
+        elif self.kind == "pressure":
+            low, high = np.where(high < 2 * low, [low / _STRAY_FACTOR, high * _STRAY_FACTOR], np.nan)
         else:
-            is_steady = high < 2 * low
-            strays[:, is_wide] = is_steady & ((wide < low / _STRAY_FACTOR) | (wide > high * _STRAY_FACTOR))
-        return strays if strays.any() else None
+            low, high = np.where((low >= 0) & (high > 0), -0.01 * high, np.nan), np.inf
+        return (columns < low) | (columns > high) if ((ends[0] < low) | (ends[1] > high)).any() else None
 
     def _note(self, *marks: str) -> None:
         if self.warns and (new := sorted(set(marks) - self.found)):
@@ -238,7 +236,7 @@ def possible_values(
         max(low, least),
         min(high, most),
         kind,
-        _flags(data),
+        _flags(data) + _declared_marks(data),
         series_axis,
         map_axes,
         zero_is_blank=bool(map_axes) and not is_annual,
@@ -266,7 +264,10 @@ def zero_run_start(months: np.ndarray, slots: np.ndarray, kind: str | None) -> n
         shares = np.bincount(slots % 12, is_zero) / np.bincount(slots % 12, ~np.isnan(own)).clip(1)
         runs = np.cumsum(~is_zero)[is_zero]
         chances = np.exp(np.bincount(runs, np.log(shares[slots[is_zero] % 12])))
-        is_odd = (chances < _CHANCE_OF_ZEROS) & (is_memoryless | (np.bincount(runs) >= 12))
+        limits = np.full(len(chances), _CHANCE_OF_ZEROS)
+        if own[~np.isnan(own)][-1] == 0:
+            limits[-1] = _CHANCE_OF_LAST_ZEROS
+        is_odd = (chances < limits) & (is_memoryless | (np.bincount(runs) >= 12))
         if is_odd.any():
             starts[column] = slots[is_zero][is_odd[runs].argmax()]
     return starts.reshape(months.shape[1:])
@@ -275,6 +276,14 @@ def zero_run_start(months: np.ndarray, slots: np.ndarray, kind: str | None) -> n
 def is_fraction(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
     """Whether values with these extremes may be shares of 1 or of 100, which do jump to their limits."""
     return (lows > -1e-3) & (((highs > 0.5) & (highs < 1.001)) | ((highs > 50) & (highs < 100.001)))
+
+
+def _declared_marks(data: xr.DataArray) -> tuple[float, ...]:
+    """Fill values under names that xarray ignores, or given as text. Zero may be a writer's default."""
+    given = [data.attrs.get(key) for key in ("nodata", "fill_value", "FillValue", "missing")]
+    given += [text] if isinstance(text := data.encoding.get("missing_value"), str) else []
+    marks = pd.to_numeric([each for each in given if np.isscalar(each)], errors="coerce")
+    return tuple(float(mark) for mark in marks if 0 < abs(mark) < _LARGEST)
 
 
 def _flags(data: xr.DataArray) -> tuple[float, ...]:
