@@ -26,15 +26,17 @@ INDICES = {
 }
 
 
-def index_of(field: xr.DataArray, name: str, template: xr.Dataset) -> xr.DataArray:
+def index_of(field: xr.DataArray, name: str) -> xr.DataArray:
     """The index that `field` gives when taken as the internal variability."""
-    return analysis.index(template.assign(internal_variability=field), name)[name]
+    nothing = xr.zeros_like(field)
+    parts = {"forced_response": nothing, "internal_variability": field, "forced_stderr": nothing}
+    return analysis.index(xr.Dataset(parts), name)[name]
 
 
-def pdo_weights(anomaly: xr.DataArray, template: xr.Dataset) -> xr.DataArray:
+def pdo_weights(anomaly: xr.DataArray) -> xr.DataArray:
     """Weights that project on the ensemble's own PDO pattern, so that every method has the same one."""
     departures = anomaly - anomaly.mean("member")
-    pattern = xr.dot(departures, index_of(departures, "pdo", template), dim=["member", "time"])
+    pattern = xr.dot(departures, index_of(departures, "pdo"), dim=["member", "time"])
     grid = read_field(anomaly).grid
     area = np.minimum(region_weights(grid, "north_pacific"), region_weights(grid, "ocean"))
     weights = pattern * xr.DataArray(area.reshape(grid.shape), dims=grid.dims)
@@ -48,10 +50,10 @@ def errors(runs: xr.DataArray) -> dict[str, dict[str, str]]:
         "`global_mean`": runs.forced.decompose(method="global_mean").forced_response,
         "`unet`": network.forced_response,
     }
-    pdo = pdo_weights(anomaly, network)
+    pdo = pdo_weights(anomaly)
 
     def series(field: xr.DataArray, name: str) -> np.ndarray:
-        index = xr.dot(field, pdo, dim=pdo.dims) if name == "pdo" else index_of(field, name, network)
+        index = xr.dot(field, pdo, dim=pdo.dims) if name == "pdo" else index_of(field, name)
         return index.transpose("member", "time").to_numpy()[..., None]
 
     rows = {}

@@ -40,7 +40,8 @@ def summary(
         view: "north", "south" or a central longitude. By default it suits the data.
     """
     if Parts(result).grid.size == 1:
-        return _means_figure(regional_mean(result), title or _title(result))
+        means = regional_mean(result).drop_vars("region", errors="ignore")  # one place is not the globe
+        return _means_figure(means, title or _title(result))
     parts, which = _first_record(result)
     with_data = parts.time.years[parts.forced.notnull().any(set(parts.forced.dims) - {parts.time.dim}).values]
     first, last = with_data[[0, -1]] if with_data.size else parts.years
