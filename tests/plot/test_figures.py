@@ -287,3 +287,8 @@ def test_other_histories_are_drawn_as_a_range_about_the_record(result):
     _, history, record = (line.get_ydata() for line in ax.lines)
     assert record == pytest.approx(one.forced.regional_mean("nino34").total.values)
     assert np.std(history) == pytest.approx(np.std(record), rel=0.4) and len(ax.collections) == 1
+
+
+def test_a_single_place_is_not_titled_as_the_globe(ensemble):
+    place = ensemble.tas.isel(member=0, lat=5, lon=5).forced.decompose("linear")
+    assert [ax.get_title() for ax in place.forced.plot().axes] == [""]
