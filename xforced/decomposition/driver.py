@@ -114,7 +114,8 @@ def driver_operands(
             labels, data=labels.data.copy(deep=False, data=stored.transpose(*labels.data.dims).data)
         )
         # The error is not an anomaly, and a year's months err together.
-        values = align_to(field if name == "forced_stderr" else anomalies(field), record, slack)
+        is_ready = name == "forced_stderr" or (field.require_time().step == "year" and not field.grid.dims)
+        values = align_to(field if is_ready else anomalies(field), record, slack)
         return Operand(values.mean(members) if members else values, [record.time.dim])
 
     grid, target, steps = given.grid, record.field.grid, {record.time.dim: len(record.years)}

@@ -150,8 +150,8 @@ class Splitter:
 
 
 def _keep_gaps(records: np.ndarray, *estimates: np.ndarray) -> None:
-    gaps = np.isnan(records)
-    if gaps.any():
+    if np.isnan(records.max()):
+        gaps = np.isnan(records)
         for estimate in estimates:
             np.copyto(estimate, np.nan, where=gaps)
 

@@ -11,7 +11,7 @@ lazy from scipy.sparse import csr_array
 from xforced.errors import InputError
 from xforced.fields.space.cells import TOLERANCE, Cells
 from xforced.fields.space.grid import Grid
-from xforced.fields.time.averaging import present, zeroed
+from xforced.fields.time.averaging import zeroed
 from xforced.fields.values.possible import ANYTHING, Possible
 lazy from xforced.fields.space import esmf
 
@@ -219,10 +219,10 @@ def _fill(
         batch = possible(maps[start : start + count].astype(result.dtype, copy=False))
         if mask is None:
             moved = product(batch)
-            if moved.min() > -1e12 and moved.max() < 1e12:
+            if np.isfinite(moved).all():
                 result[start : start + count] = moved
                 continue
-        known = present(batch)
+        known = np.isfinite(batch)
         if mask is None or not np.array_equal(known, mask):
             mask, coverage = known, product(known.astype(result.dtype))
             coverage[coverage < max(min_coverage - 1e-6, 1e-12)] = np.nan

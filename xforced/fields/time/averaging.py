@@ -15,13 +15,7 @@ lazy import dask.array as da
 from xforced.fields.storage import empty_like
 
 MIN_COVERAGE = 0.7  # of a year's or month's days: nine months make a year, eight do not
-_FILL = 1e19  # undeclared fill values such as 1e20 and 9.97e36 lie beyond this
 _BLOCK_BYTES = 2**26
-
-
-def present(values: Any) -> Any:
-    """Where the values are not gaps."""
-    return np.abs(values) < _FILL
 
 
 def zeroed(values: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -58,7 +52,7 @@ def monthly_means(values: Any, slots: np.ndarray, needed: np.ndarray) -> Any:
         means = np.empty((np.unique(slots).size, *values.shape[1:]), np.float32)
         for month, run in enumerate(_runs(slots)):
             steps = _floats(values[run])
-            known = present(steps)
+            known = np.isfinite(steps)
             count = known.sum(axis=0, dtype=np.int32)
             total = steps.sum(axis=0, dtype=np.float64, where=True if known.all() else known)
             means[month] = np.where(count >= needed[run.start], total / count.clip(1), np.nan)
@@ -82,11 +76,10 @@ def _sum_years(values: Any, slots: np.ndarray, weights: np.ndarray, threads: int
             run = runs[year]
             months, weight = slots[run] % 12, weights[run].astype(np.result_type(values.dtype, np.float32))
             steps = _floats(values[run]).reshape(months.size, cells)
-            with np.errstate(invalid="ignore", over="ignore"):
-                np.einsum("m,mc->c", weight, steps, out=sums[year], casting="same_kind")
+            np.einsum("m,mc->c", weight, steps, out=sums[year], casting="same_kind")
             bits[year] = (1 << months).sum()
-            if not (np.abs(sums[year]) < _FILL / 100).all():
-                known = present(steps)
+            if not np.isfinite(sums[year]).all():
+                known = np.isfinite(steps)
                 steps = zeroed(steps, known)
                 sums[year], bits[year] = (
                     weight @ steps,
@@ -190,8 +183,8 @@ def departures(
     reference = years[first : last + 1]
     with np.errstate(invalid="ignore"):
         mean = reference.mean(axis=0, dtype=np.float64)
-        if not (np.abs(mean) < _FILL / 1e4).all():
-            known = present(reference)
+        if not np.isfinite(mean).all():
+            known = np.isfinite(reference)
             mean = zeroed(reference, known).sum(axis=0, dtype=np.float64) / known.sum(axis=0, dtype=np.int32)
         if zero_is_gap and (zero := (mean == 0).any(axis=0)).any():
             mean[:, zero & ~(np.abs(values) > 0).any(axis=0)] = np.nan
