@@ -164,13 +164,19 @@ def synthetic_members(bench: Bench) -> Iterator[Check]:
                 residual.isel(time=xr.DataArray(steps.reshape(60, -1), dims=("draw", "step")))
             )
         for places, weights in (("cells", cells), ("regions", regions)):
-            real = _trend_variance(weights, members)
+            real, yearly = (
+                _trend_variance(weights, members),
+                _means(weights, members).var(axis=0).mean(axis=1),
+            )
             for maker, histories in made.items():
-                logs = np.log([_trend_variance(weights, each) / real for each in histories]) / 2
-                # The logarithm of a variance from few members is biased low.
-                logs -= 0.5 / (len(members) - 1)
+                made_variance = np.array([_trend_variance(weights, each) for each in histories])
+                logs = np.log(made_variance / real) / 2
                 aim = (0.9, 1.1) if maker == "xforced" else ()
-                yield Check(f"{name}, {places}, {maker}", np.exp(logs.mean()), *aim)
+                yield Check(
+                    f"{name}, {places}, {maker}",
+                    ((made_variance / yearly).mean() / (real / yearly).mean()) ** 0.5,
+                    *aim,
+                )
                 yield Check(f"{name}, {places}, {maker}: rms of its logarithm", np.sqrt((logs**2).mean()))
 
 

@@ -14,5 +14,5 @@ def test_the_default_estimate_changes_only_on_purpose():
     coords = {"year": np.arange(1981, 2021), **Grid.regular(5).coords}
     result = xr.DataArray(values, coords, name="tas", attrs={"units": "K"}).forced.decompose()
     points = [0, 17, 39], [2, 18, 33], [5, 40, 70]
-    assert result.forced_response.values[points] == pytest.approx([-0.4455, -0.0629, 0.5431], abs=2e-3)
-    assert result.forced_stderr.values[points] == pytest.approx([0.1303, 0.0196, 0.1241], abs=2e-3)
+    assert result.forced_response.values[points] == pytest.approx([-0.4446, -0.0628, 0.5405], abs=2e-3)
+    assert result.forced_stderr.values[points] == pytest.approx([0.1303, 0.0196, 0.1245], abs=2e-3)

@@ -20,8 +20,8 @@ from xforced.uncertainty.records import read_axes
 
 PREINDUSTRIAL = (1850, 1900)
 MAX_YEARS_AHEAD = 30
-# Chosen on the training models' global means, cut short at many dates: the years that give the human rate,
-# the years in which the natural part returns to its mean, and the share by which the rate may change.
+# Set by hand, and checked on the training models' global means: the years that give the human rate, the
+# years in which the natural part returns to its mean, and the share by which the rate may change.
 RATE_YEARS, RECOVERY_YEARS, RATE_SPREAD = 20, 5, 0.3
 # Above the sea's share of the globe, and below that of station-based records.
 MIN_GLOBAL_COVERAGE = 0.75

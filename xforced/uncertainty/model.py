@@ -29,15 +29,15 @@ class Calibration(NamedTuple):
     """The odds that the error has one sign everywhere, over those of the internal variability."""
     scale: float = 1.0
     """The first part's spread over the reported error. The second part makes up the rest."""
-    period: float = 30.0
+    period: float = 45.0
     """The smooth halves the amplitude of a wave of this many years."""
 
 
 CALIBRATED = Calibration()
 CLASSICAL = Calibration(decay=2.5, scale=1.0)
 """A fit with no prior errs along its own slow series. The decay is set by hand, for a straight line's."""
-DEPARTURE_CHANCE = 0.25
-"""That of the second part. A 90% interval then holds any change that the smooth follows 80% of the time."""
+DEPARTURE_CHANCE = 0.3
+"""That of the second part. A 90% interval then holds any change that the smooth follows 83% of the time."""
 
 # The variance of Student's t with the dozen degrees of freedom that the slow noise is known to.
 NOISE_INFLATION = 1.2

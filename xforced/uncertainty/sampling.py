@@ -26,7 +26,7 @@ def draws(result: xr.Dataset, n: int = 100, seed: int = 0) -> xr.DataArray:
     """Draw forced responses that are as plausible as the estimate.
 
     They come from the error model that gives every built-in interval, so the quantiles of any statistic over
-    the draws are its interval. In one draw of four, slow changes that were called internal are forced.
+    the draws are its interval. In three draws of ten, slow changes that were called internal are forced.
 
     Args:
         result: A whole decomposition. Select years or cells from the draws, not before drawing.
@@ -182,8 +182,8 @@ def _errors(record: Record, streams: Streams) -> Iterator[np.ndarray]:
     gaps = np.isnan(record.forced).reshape(by_month.shape)
     for number, random in streams:
         normal = random.standard_normal((model.modes.shape[1], len(loadings)), np.float32)
-        # Taking turns gives each part exactly its share of any number of draws.
-        departs = (number + 1) * DEPARTURE_CHANCE % 1 == 0
+        # Taking turns gives each part its share of any number of draws.
+        departs = int((number + 1) * DEPARTURE_CHANCE) > int(number * DEPARTURE_CHANCE)
         error = np.tile(
             (model.fast_modes if departs else model.modes) @ normal @ loadings, axes.steps_per_year
         )

@@ -7,7 +7,7 @@ a learned pattern times the warming, or nothing.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -119,18 +119,25 @@ class Driven:
         maps, errors = self._posterior(fit, basis, size, prior)
 
         forced = prior.forced.plus(basis.series, size * maps)
-        if self.is_kriged:
-            mean = area_mean(record, self.grid.area) if guess is None else guess.mean
-            share = self.settings.kriging_share if guess is None else self.settings.network_kriging
-            forced = self._with_kriged_mean(forced, mean, fit.spread[0] > 0, share)
-        np.matmul(*forced, out=out.forced)
-
         if guess is not None:
             errors[:, np.isfinite(prior.share)] *= SHARE_BESIDE_NETWORK
         variance = Product(prior.variance.series, prior.variance.maps / size**2).plus(basis.series**2, errors)
         if warming is not None:
             error = np.nanvar(warming[:, 1]) * WARMING_FREEDOM / len(record) / max(basis.sizes[0], 1) ** 2
             variance = variance.plus(np.full(len(record), error), maps[0] ** 2)
+        if self.is_kriged and (per_kelvin := self._usual_warming(cells := fit.spread[0] > 0)):
+            area = (self.grid.area * cells).astype(np.float32)
+            own = forced.series @ (forced.maps @ area) / area.sum()
+            mean = area_mean(record, self.grid.area) if guess is None else guess.mean
+            change, swing = correction(self.years, mean / per_kelvin, own / per_kelvin)
+            share = self.settings.kriging_share if guess is None else self.settings.network_kriging
+            pattern = self._pattern()[0] * cells
+            forced, variance = (
+                forced.plus(share * change, pattern),
+                variance.plus(swing, (pattern / size) ** 2),
+            )
+
+        np.matmul(*forced, out=out.forced)
         stderr = np.matmul(*variance, out=out.stderr)
         np.multiply(np.sqrt(stderr.clip(0, out=stderr), out=stderr), size, out=stderr)
         if local is not None and local_stderr is not None:
@@ -156,24 +163,15 @@ class Driven:
         warming = None if per_kelvin is None else guess.forced_mean / per_kelvin
         return Prior(forced, variance, share, self.settings.network_minor, warming)
 
+    def _pattern(self) -> Any:
+        return load_prior(self.pattern, self.grid, self.quantity)
+
     def _usual_warming(self, cells: np.ndarray) -> float | None:
         """A temperature's mean change over these cells, per K of global warming."""
-        pattern, area = load_prior(self.pattern, self.grid, self.quantity), self.grid.area * cells
-        if self.quantity.name != SURFACE_TEMPERATURE or pattern is None or not area.any():
+        area = self.grid.area * cells
+        if self.quantity.name != SURFACE_TEMPERATURE or not area.any():
             return None
-        return float(pattern[0] @ area / area.sum())
-
-    def _with_kriged_mean(
-        self, forced: Product, mean: np.ndarray, cells: np.ndarray, share: float
-    ) -> Product:
-        """Move the estimate's mean over `cells` toward the kriged one of the record's, along the pattern."""
-        pattern, per_kelvin = load_prior(self.pattern, self.grid, self.quantity), self._usual_warming(cells)
-        if pattern is None or per_kelvin is None:
-            return forced
-        area = (self.grid.area * cells).astype(np.float32)
-        own = forced.series @ (forced.maps @ area) / area.sum()
-        change = correction(self.years, mean / per_kelvin, own / per_kelvin)
-        return forced.plus(share * change, pattern[0] * cells)
+        return float(self._pattern()[0] @ area / area.sum())
 
     def _posterior(
         self, fit: BasisFit, basis: Basis, size: np.float32, prior: Prior
@@ -185,7 +183,7 @@ class Driven:
         departures, noise = fit.coefficients / unit, fit.noise / unit
         weight, length = self.grid.area * fit.information[0] * varies[0], float(basis.sizes[0])
 
-        pattern = load_prior(self.pattern, self.grid, self.quantity)
+        pattern = self._pattern()
         if pattern is None:
             mean, spread = np.zeros_like(unit), USUAL_SENSITIVITY * noise
         else:

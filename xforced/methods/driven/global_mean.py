@@ -24,8 +24,13 @@ WAVES = 10
 # Arbitrary. The first three are described by the models: all forcings, no aerosols, and natural forcing or
 # none. The others are not: all forcings from other data sets, and any other experiment.
 EXPERIMENT_ODDS, DESCRIBED = np.array([0.5, 0.08, 0.08, 0.26, 0.08]), 3
+ALL_FORCINGS = [0, 3]
 OTHER_WIGGLES = 3
 AGREEMENT = 0.6  # arbitrary
+# Some models swing for a century at a time, which faster periods do not foretell. So these spectra join the
+# usual ones: flat, with a peak of these heights below this frequency in radians a year. Set by
+# hand, so that intervals hold in the training runs of CNRM-CM6-1.
+SWING_HEIGHTS, SWING_FREQUENCY, SWING_ODDS = np.array([15.0, 60.0]), 0.07, 0.2
 _ROUNDS = 2
 
 
@@ -34,24 +39,34 @@ class Kriged(NamedTuple):
     """In K, with zero mean."""
     trust: float
     """The probability that the record is of an experiment that the models' dates describe."""
+    swing_chance: float
+    """That it has all forcings, and centennial swings too."""
+    swing_variance: np.ndarray
+    """The error variance of the series in that case."""
 
 
-def correction(years: np.ndarray, mean: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-    """The kriged series less another estimate of the forced `mean`, as far as the kriging can be trusted."""
+def correction(years: np.ndarray, mean: np.ndarray, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What kriging says of another estimate of the forced `mean`.
+
+    Returns:
+        The kriged series less the estimate, as far as it can be trusted; and the error variance that the
+        estimate lacks if it took a centennial swing for forced.
+    """
     kriged = krige(years, mean)
     change = kriged.series - estimate
     # Two sound estimates differ by a part of the variability. More means that the models do not apply.
     distance = change.std() / (AGREEMENT * np.nanstd(mean - estimate) + 1e-30)
     # In scenario years the models say no more than the record does.
-    trust = kriged.trust * np.mean(years <= forcing.LAST_YEAR)
-    return change * trust / (1 + min(distance, 1e3) ** 4)
+    known = np.mean(years <= forcing.LAST_YEAR)
+    variance = known * kriged.swing_chance * (kriged.swing_variance + change**2)
+    return change * known * kriged.trust / (1 + min(distance, 1e3) ** 4), variance
 
 
 def krige(years: np.ndarray, mean: np.ndarray) -> Kriged:
     """From a record's global mean in K, which is NaN in missing years."""
     known = np.isfinite(mean)
     if years[0] < forcing.FIRST_YEAR or years[-1] > LAST_KNOWN_YEAR or not np.ptp(mean[known]) > 0:
-        return Kriged(np.zeros(len(years)), 0.0)
+        return Kriged(np.zeros(len(years)), 0.0, 0.0, np.zeros(len(years)))
     prior = _prior(int(years[0]), len(years))
     misfit = np.interp(years, years[known], mean[known]) @ prior.waves - prior.slow_means
     weighted = misfit[:, None] * prior.precision
@@ -67,16 +82,24 @@ def krige(years: np.ndarray, mean: np.ndarray) -> Kriged:
         level = (squares - explained).clip(least) / count
     deviance = count * np.log(level) + np.log1p(prior.gram / level[..., None]).sum(axis=2)
     deviance -= np.log(prior.precision).sum(axis=1)
-    log_odds = np.log(EXPERIMENT_ODDS)[:, None] + spectrum.log_prior() - deviance / 2
+    log_odds = (
+        np.log(EXPERIMENT_ODDS)[:, None]
+        + np.append(spectrum.log_prior(), np.log([SWING_ODDS] * len(SWING_HEIGHTS)))
+        - deviance / 2
+    )
     odds = np.exp(log_odds - log_odds.max())
 
     coefficients = np.matvec(prior.axes, moments / (prior.gram + level[..., None]))
     fits = prior.means[:, None] + coefficients @ prior.shapes.mT
-    described = odds[:DESCRIBED].sum()
-    return Kriged(
-        np.tensordot(odds[:DESCRIBED], fits[:DESCRIBED], 2) / (described + 1e-300),
-        float(described / odds.sum()),
-    )
+    odds /= odds.sum()
+    trust = odds[:DESCRIBED].sum()
+    series = np.tensordot(odds[:DESCRIBED], fits[:DESCRIBED], 2) / (trust + 1e-300)
+
+    swings = (ALL_FORCINGS, slice(-len(SWING_HEIGHTS), None))
+    unexplained = level[..., None] / (prior.gram + level[..., None])
+    variances = np.matvec((prior.shapes[ALL_FORCINGS, None] @ prior.axes[swings]) ** 2, unexplained[swings])
+    variance = np.tensordot(odds[swings], variances, 2) / (odds[swings].sum() + 1e-300)
+    return Kriged(series, float(trust), float(odds[swings].sum()), variance)
 
 
 class _Prior(NamedTuple):
@@ -120,6 +143,11 @@ def _prior(first: int, length: int) -> _Prior:
         experiment(natural / 2, (years - first) / 50, natural / 2, 20, 2),
     ]
     means, shapes = (np.stack(part) for part in zip(*experiments, strict=True))
-    slow_shapes, precision = waves.T @ shapes, 1 / spectrum.candidates(length, waves.shape[1])
+    frequency = np.pi * np.arange(1, waves.shape[1] + 1) / length
+    swings = 1 + SWING_HEIGHTS[:, None] / (1 + (frequency / SWING_FREQUENCY) ** 4)
+    slow_shapes, precision = (
+        waves.T @ shapes,
+        1 / np.vstack([spectrum.candidates(length, len(frequency)), swings]),
+    )
     gram, axes = np.linalg.eigh(slow_shapes.mT[:, None] * precision[:, None] @ slow_shapes[:, None])
     return _Prior(means, shapes, waves, means @ waves, slow_shapes, precision, gram.clip(0), axes)
