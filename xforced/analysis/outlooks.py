@@ -78,7 +78,7 @@ def outlook(
 
     def ahead(lead: int) -> Variables:
         value = offset + change + rate * lead / 10 + passing * float(np.expm1(-lead / RECOVERY_YEARS))
-        value = described(value, f"forced change from {span(baseline)}", parts.units)
+        value = described(value, f"forced change from {_origin(baseline, offset)}", parts.units)
         error = widened(parts.sum_error(now - start + slope * lead / 10), RATE_SPREAD * rate * lead / 10)
         total = interval.around("total_change", value, widened(error, variability))
         del total["total_change"]
@@ -92,7 +92,7 @@ def outlook(
     variables["last_departure"] = described(
         internal / variability.where(variability > 0), f"internal variability in {last}, standardised", "1"
     )
-    answer = parts.answer(variables, f"outlook from {last}, relative to {span(baseline)}")
+    answer = parts.answer(variables, f"outlook from {last}, relative to {_origin(baseline, offset)}")
     labels = ("year", np.arange(last, last + len(leads)), {"long_name": "year"})
     return answer.drop_vars("year", errors="ignore").rename(_lead="year").assign_coords(year=labels)
 
@@ -149,7 +149,7 @@ def warming_level(
     )
     variables = {f"_{name}": value for name, value in dates.items()}
     variables |= interval.around("forced_change", change, parts.sum_error(weights))
-    answer = parts.answer(variables, f"global warming of {warming:g} K from {span(baseline)}")
+    answer = parts.answer(variables, f"global warming of {warming:g} K from {_origin(baseline, offset)}")
     return answer.drop_vars("year", errors="ignore").rename({f"_{name}": name for name in dates})
 
 
@@ -194,6 +194,10 @@ def _if_global(grid_coverage: float, change: np.ndarray, coverage: np.ndarray) -
             "the decomposition of the global field, or of its mean, as driver=."
         )
     return change
+
+
+def _origin(baseline: tuple[int, int], offset: float) -> str:
+    return f"a climate {offset:g} below that of {span(baseline)}" if offset else span(baseline)
 
 
 def _own_dims(*results: xr.Dataset) -> set[str]:

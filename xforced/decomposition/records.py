@@ -99,7 +99,9 @@ class Splitter:
         if self.in_reference is not None:
             for one, error in zip(forced, stderr, strict=True):
                 if not np.isnan(one[self.in_reference]).all():
-                    error[:] = rebase_stderr(one, error, self.in_reference, self.screen.grid.area)
+                    error[:] = rebase_stderr(
+                        error, self.in_reference, self.screen.grid.area, self.estimator.attrs
+                    )
         return Estimate(forced, stderr)
 
     def _without_constant_cells(self, records: np.ndarray, extras: Extras) -> Estimate:

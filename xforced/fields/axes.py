@@ -211,8 +211,8 @@ def _fixed_in_time(ds: xr.Dataset, name: Hashable) -> xr.Dataset:
         position = ds.variables[key]
         if position.ndim < 3:
             position = position.compute()
-            if not (position.max(dim) - position.min(dim) > _STATION_MOVE).any():
-                fixed[key] = position.mean(dim, keep_attrs=True)
+            if not (position.max([dim]) - position.min([dim]) > _STATION_MOVE).any():
+                fixed[key] = position.mean([dim], keep_attrs=True)
             continue
         fixed[key], last = (position.isel({dim: step}).compute() for step in (0, -1))
         if not fixed[key].equals(last):

@@ -249,7 +249,7 @@ def _on_shared_dates(ds: xr.Dataset, time: Hashable, dim: Hashable, stations: np
     dated = steps >= 0  # the rest is padding
     if pd.Index(steps[dated] * ds.sizes[dim] + stations[dated]).has_duplicates:
         raise InputError("A station of this ragged array has a date twice. Drop one copy.")
-    shared = ds.drop_dims(own.dims[-1]).assign_coords(time=("time", dates, own.attrs))
+    shared = ds.drop_dims([own.dims[-1]]).assign_coords(time=("time", dates, own.attrs))
     shared = shared.drop_vars([name for name in shared.data_vars if "sample_dimension" in ds[name].attrs])
     for name, data in ds.data_vars.items():
         if data.dims == own.dims and data.dtype.kind in "fiu" and "instance_dimension" not in data.attrs:

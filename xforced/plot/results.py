@@ -40,7 +40,9 @@ def summary(
         view: "north", "south" or a central longitude. By default it suits the data.
     """
     if Parts(result).grid.size == 1:
-        means = regional_mean(result).drop_vars("region", errors="ignore")  # one place is not the globe
+        means = regional_mean(result)
+        if "region" not in result.coords:  # one place is not the globe
+            means = means.drop_vars("region", errors="ignore")
         return _means_figure(means, title or _title(result))
     parts, which = _first_record(result)
     with_data = parts.time.years[parts.forced.notnull().any(set(parts.forced.dims) - {parts.time.dim}).values]

@@ -238,17 +238,12 @@ def amplitudes(modes: np.ndarray, stderr: np.ndarray, in_reference: np.ndarray) 
 
 
 def rebase_stderr(
-    forced: np.ndarray,
-    stderr: np.ndarray,
-    in_reference: np.ndarray,
-    area: np.ndarray,
-    attrs: Mapping[str, str] = {},
+    stderr: np.ndarray, in_reference: np.ndarray, area: np.ndarray, attrs: Mapping[str, str]
 ) -> np.ndarray:
     """Return the standard error of the forced change from a reference period.
 
     Args:
-        forced: The forced response, shaped (year, cell), with NaN in gaps.
-        stderr: Its standard error as a departure from the whole record's mean.
+        stderr: That of the departure from the whole record's mean, shaped (year, cell), with NaN in gaps.
         in_reference: True in the reference years.
         area: The cells' areas.
         attrs: The estimator's.
