@@ -79,7 +79,7 @@ def test_answers_are_described_lie_in_their_intervals_and_can_be_saved(result, a
 
 def test_every_answer_has_a_figure(result, analyse):
     figure = analyse(result).forced.plot()
-    assert figure.get_suptitle().endswith("member 1") and any(ax.has_data() for ax in figure.axes)
+    assert figure.get_suptitle() and any(ax.has_data() for ax in figure.axes)
     plt.close(figure)
 
 

@@ -51,10 +51,10 @@ def test_sparse_early_years_do_not_bend_the_change(ensemble):
 def test_a_change_errs_as_its_draws_do(decomposed):
     one = decomposed.isel(member=0)
     draws = one.forced.draws(400).weighted(np.cos(np.deg2rad(one.lat)) * (one.lat > 0)).mean(["lat", "lon"])
-    expected = (draws[:, -20:].mean("time") - draws[:, :20].mean("time")).std().item()
-    assert one.forced.change(region="northern_hemisphere").change_stderr.item() == pytest.approx(
-        expected, rel=0.15
-    )
+    ends = (draws[:, -20:].mean("time") - draws[:, :20].mean("time")).quantile([0.05, 0.95])
+    found = one.forced.change(region="northern_hemisphere")
+    built_in = [found.forced_change_lower.item(), found.forced_change_upper.item()]
+    np.testing.assert_allclose(ends, built_in, atol=0.1 * np.ptp(built_in))
 
 
 def test_attribution_finds_each_places_own_mix(made):

@@ -31,7 +31,7 @@ DISGUISES = {
         lambda f: with_longitudes(f, (f.lon + 180) % 360 - 180).sortby("lon"),
         lambda r, f: with_longitudes(r, r.lon % 360).sortby("lon"),
     ),
-    "transposed": (lambda f: f.transpose("lon", "time", "lat"), lambda r, f: r.transpose(*f.dims)),
+    "transposed": (lambda f: f.transpose("lon", "time", "lat"), lambda r, f: r.transpose(*f.dims, ...)),
     "renamed": (
         lambda f: f.rename(lat="j", lon="i", time="date").rename("t2m"),
         lambda r, f: r.rename(j="lat", i="lon", date="time"),

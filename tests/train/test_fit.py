@@ -43,8 +43,10 @@ def test_a_model_converts_exact_units_and_refuses_the_rest(make, rain, rain_mode
     np.testing.assert_allclose(
         86400 * flux.forced.decompose(model=rain_model).forced_response, expected, atol=0.01
     )
+    totals = (rain[0] * 365.25).assign_attrs(units="mm").forced.decompose(model=rain_model)
+    np.testing.assert_allclose(totals.forced_response / 365.25, expected, atol=0.01)
     with pytest.raises(InputError, match="cannot be converted exactly"):
-        rain[0].assign_attrs(units="mm").forced.decompose(model=rain_model)
+        rain[0].assign_attrs(units="percent of normal").forced.decompose(model=rain_model)
     with pytest.raises(InputError, match="trained on precipitation"):
         make()[0].forced.decompose(model=rain_model)
 

@@ -24,7 +24,7 @@ def test_an_interval_holds_whatever_the_prior_missed(departure):
     trend = stubborn(departure, seed=0).forced.trend()
     truth = 0.1 + departure
     assert ((trend.forced_trend_lower < truth) & (truth < trend.forced_trend_upper)).mean() == pytest.approx(
-        0.83, abs=0.05
+        0.85, abs=0.05
     )
     assert trend.prior_free_trend.mean() == pytest.approx(truth, abs=0.01)
     np.testing.assert_allclose(

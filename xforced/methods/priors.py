@@ -45,7 +45,11 @@ def with_pattern(setting: Setting) -> Driven:
     timing = "the driver's warming" if "driver" in setting.given else "the forcing of its dates"
     load_prior(pattern, setting.grid, setting.quantity)  # refuses now, not inside a dask task
     attrs["prior"] = f"{expected}, following {timing}"
-    is_kriged = setting.quantity.name == SURFACE_TEMPERATURE and "driver" not in setting.given
+    # The models' series describe the globe. A series with no place may be its mean.
+    may_be_global = suits_network(setting.grid) or not np.isfinite(setting.grid.lat).any()
+    is_kriged = (
+        may_be_global and setting.quantity.name == SURFACE_TEMPERATURE and "driver" not in setting.given
+    )
     return Driven(setting.years, setting.grid, setting.quantity, pattern, attrs, is_kriged=is_kriged)
 
 
