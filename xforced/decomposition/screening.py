@@ -102,7 +102,7 @@ class Screen:
                 faults = _too_wide(extent.ravel() * self.kelvins) | faults
             has_data = (~np.isnan(series)).any(axis=0)
             is_hopeless = len(faults) >= has_data.sum() and len(records) == self.count
-            if empty := dict.fromkeys(np.flatnonzero(~has_data), "has no year with enough data."):
+            if empty := dict.fromkeys(np.flatnonzero(~has_data).tolist(), "has no year with enough data."):
                 self.notes.append(self._told(empty, names))
         else:
             faults, is_hopeless = {}, False
@@ -126,7 +126,9 @@ class Screen:
         else:
             faults = _temperature_jumps(series * self.kelvins, self.years) | known
         counts = (~np.isnan(series)).sum(axis=0)
-        for column in np.flatnonzero((counts > 0) & (counts < MIN_YEARS) & (self.grid.kind == "series")):
+        for column in np.flatnonzero(
+            (counts > 0) & (counts < MIN_YEARS) & (self.grid.kind == "series")
+        ).tolist():
             faults[column] = (
                 f"has data in only {counts[column]} years, and telling forced change from variability takes "
                 f"at least {MIN_YEARS}. Use a longer record, or leave this one out."
@@ -157,7 +159,7 @@ class Screen:
         jumps = self._scale_faults(record[:, sample].astype(float) + levels[sample])
         if 2 * len(jumps) > len(sample):  # a few cells may really jump, as where ice or forest is lost
             column, fault = next(iter(jumps.items()))
-            raise InputError(f"Most of the map, as at {_position(self.grid, sample[column])}, {fault}")
+            raise InputError(f"Most of the map, as at {_position(self.grid, int(sample[column]))}, {fault}")
         if not self.is_precipitation:
             return {}
         dry = np.flatnonzero(np.abs(np.fmin.reduce(record, axis=0) + levels) < 1e-5 * levels)
@@ -224,26 +226,34 @@ def _steps(
     `at_ends` years are enough.
     """
     values, years = _packed(series, years)
-    slow = values[5:] - values[:-5]
+    slow: np.ndarray = values[5:] - values[:-5]
     # 1.48 makes a standard deviation of a median. A slow series wanders further than its yearly changes show.
-    usual = 1.48 * np.maximum(_quantile(abs(np.diff(values, axis=0))), _quantile(abs(slow - _quantile(slow))))
+    yearly, wandering = np.abs(np.diff(values, axis=0)), np.abs(slow - _quantile(slow))
+    usual: np.ndarray = 1.48 * np.maximum(_quantile(yearly), _quantile(wandering))
     fewest = at_ends or width
     padding = ((width - fewest,) * 2, (0, 0))
     values, years = np.pad(values, padding, constant_values=np.nan), np.pad(years, padding, "edge")
-    windows = np.moveaxis(sliding_window_view(values, width, axis=0), -1, 0)
-    lows, highs = np.fmin.reduce(windows), np.fmax.reduce(windows)
+    windows: np.ndarray = np.moveaxis(sliding_window_view(values, width, axis=0), -1, 0)
+    lows: np.ndarray = np.fmin.reduce(windows)
+    highs: np.ndarray = np.fmax.reduce(windows)
     lows[(~np.isnan(windows)).sum(axis=0) < fewest] = np.nan
     before, after = slice(None, -width - 1), slice(width + 1, None)
-    parted = np.maximum(lows[after] - highs[before], lows[before] - highs[after])
-    scale = np.maximum(usual, np.maximum((highs - lows)[before], (highs - lows)[after]) / 2)
+    rise: np.ndarray = lows[after] - highs[before]
+    fall: np.ndarray = lows[before] - highs[after]
+    parted: np.ndarray = np.maximum(rise, fall)
+    ranges: np.ndarray = highs - lows
+    scale: np.ndarray = np.maximum(ranges[before], ranges[after]) / 2
     # The longer a gap, the further the climate may have moved in it.
-    scale *= np.sqrt(abs(years[width + 1 :][: len(parted)] - years[width - 1 :][: len(parted)]) / 2)
-    parted = np.where((parted > np.maximum(times_usual * scale, least)) & (usual > 0), parted, 0)
-    found = {}
-    for column in np.flatnonzero(parted.any(axis=0)):
-        middle = parted[:, column].argmax() + width
-        changes = abs(np.diff(values[middle - 1 : middle + 2, column]))
-        found[int(column)] = int(years[middle + changes.argmax(), column])
+    gaps: np.ndarray = years[width + 1 : width + 1 + len(parted)] - years[width - 1 : width - 1 + len(parted)]
+    scale = np.maximum(usual, scale) * np.sqrt(np.abs(gaps) / 2)
+    is_step: np.ndarray = parted > np.maximum(times_usual * scale, least)
+    parted = np.where(is_step & (usual > 0), parted, 0)
+    found: dict[int, int] = {}
+    for column in map(int, np.flatnonzero(parted.any(axis=0))):
+        middle = int(parted[:, column].argmax()) + width
+        around: np.ndarray = values[middle - 1 : middle + 2, column]
+        largest = int(np.abs(np.diff(around)).argmax())
+        found[column] = int(years[middle + largest, column])
     return found
 
 
@@ -269,7 +279,8 @@ def _moves(series: np.ndarray, years: np.ndarray, least: float) -> dict[int, int
 
 def _odd_ends(series: np.ndarray, years: np.ndarray, least: float) -> dict[int, int]:
     """The first or last year of each column, if it lies far outside the ten beside it."""
-    usual, found = 1.48 * _quantile(np.abs(np.diff(series, axis=0))), {}
+    usual = 1.48 * _quantile(np.abs(np.diff(series, axis=0)))
+    found: dict[int, int] = {}
     for direction in (1, -1):
         values, own = _packed(series[::direction], years[::direction])
         beyond = np.maximum(values[0] - values[1:11].max(axis=0), values[1:11].min(axis=0) - values[0])
@@ -407,7 +418,7 @@ def _require_no_spike(record: np.ndarray, years: np.ndarray, grid: Grid, kelvins
     if jumps.max(initial=0) > _LARGEST_IN_ONE_CELL and len(wild) < max(grid.size / 2, 2):
         step, cell = np.unravel_index(jumps.argmax(), jumps.shape)
         raise InputError(
-            f"The temperature at {_position(grid, wild[cell])} changes by {jumps.max():.0f} K from "
+            f"The temperature at {_position(grid, int(wild[cell]))} changes by {jumps.max():.0f} K from "
             f"{years[step]} to {years[step + 1]}, which no climate does. {_NUMBERS_AS_GAPS}"
         )
 
