@@ -105,6 +105,7 @@ def driver_operands(
     except InputError as error:
         raise InputError(f"The driver cannot be used. {error}") from None
 
+    assert isinstance(result, xr.Dataset)  # a DataArray has been decomposed
     labels = given if result is driver else read_record(result, "forced_response")
 
     def part(name: str) -> Operand:

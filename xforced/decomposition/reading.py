@@ -256,5 +256,5 @@ def _names(data: xr.DataArray, dims: Sequence[Hashable]) -> xr.Variable:
         texts = (v for v in data.coords.values() if v.dims == (dim,) and v.dtype.kind in "OSUT")
         labels = np.asarray(next(texts, data[dim]).values)
         text = np.strings.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels.tolist()
-        names = xr.apply_ufunc(np.strings.add, names, xr.Variable(dim, [f" {dim}={each}" for each in text]))
+        names = xr.apply_ufunc(np.strings.add, names, xr.Variable([dim], [f" {dim}={each}" for each in text]))
     return names
